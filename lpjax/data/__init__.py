@@ -1,0 +1,9 @@
+"""Data sets, file readers and batching, in NumPy."""
+
+from lpjax.data._batches import batches
+from lpjax.data._examples import Dataset, Examples
+from lpjax.data._idx import read_idx
+from lpjax.data._mnist import fashion_mnist
+from lpjax.data._peaks import peaks
+
+__all__ = ["Dataset", "Examples", "batches", "fashion_mnist", "peaks", "read_idx"]

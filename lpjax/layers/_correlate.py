@@ -1,0 +1,104 @@
+"""Cross-correlation of images, and its VJP, in the form that is fastest on each platform.
+
+On a CPU, XLA's convolution is slow under `vmap`, and its gradients are slower still inside a loop.
+There a single matrix product does the work: the kernel's columns are folded into the input
+channels and its rows into the output channels. The operands are then k times the size of the
+images, where whole patches would be k² times.
+"""
+
+from functools import partial, reduce
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+
+class Window(NamedTuple):
+    """How a kernel moves along one axis of an image padded by `before` and `after` zeros.
+
+    The last position ends exactly where the padding does, so `after` can be negative.
+    """
+
+    axis: int
+    size: int
+    stride: int
+    before: int
+    after: int
+
+    def read(self, x: Array, offset: int) -> Array:
+        """Return the pixel of `x` under the kernel's entry `offset`, at each position."""
+        shifted = self._pad(x, self.before - offset, self.after + offset + 1 - self.size, 0)
+        return lax.slice_in_dim(shifted, 0, None, self.stride, self.axis)
+
+    def write(self, y: Array, offset: int) -> Array:
+        """The transpose of `read`."""
+        low, high = offset - self.before, self.size - 1 - offset - self.after
+        return self._pad(y, low, high, self.stride - 1)
+
+    def _pad(self, x: Array, low: int, high: int, between: int) -> Array:
+        widths = [(low, high, between) if i == self.axis else (0, 0, 0) for i in range(x.ndim)]
+        return lax.pad(x, jnp.zeros((), x.dtype), widths)
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(0, 1))
+def correlate(rows: Window, columns: Window, x: Array, w: Array) -> Array:
+    """Slide the kernel `w` (kh, kw, in, out) over the images `x` (batch, height, width, in)."""
+    return lax.platform_dependent(
+        x, w, cpu=partial(_folded, rows, columns), default=partial(_native, rows, columns)
+    )
+
+
+def _backward(
+    rows: Window, columns: Window, saved: tuple[Array, Array], g: Array
+) -> tuple[Array, Array]:
+    return lax.platform_dependent(
+        *saved,
+        g,
+        cpu=partial(_folded_vjp, rows, columns),
+        default=partial(_native_vjp, rows, columns),
+    )
+
+
+correlate.defvjp(lambda rows, columns, x, w: (correlate(rows, columns, x, w), (x, w)), _backward)
+
+
+def _native(rows: Window, columns: Window, x: Array, w: Array) -> Array:
+    strides = (rows.stride, columns.stride)
+    padding = [(rows.before, rows.after), (columns.before, columns.after)]
+    layout = ("NHWC", "HWIO", "NHWC")
+    return lax.conv_general_dilated(x, w, strides, padding, dimension_numbers=layout)
+
+
+def _native_vjp(rows: Window, columns: Window, x: Array, w: Array, g: Array) -> tuple[Array, Array]:
+    return jax.vjp(partial(_native, rows, columns), x, w)[1](g)
+
+
+def _folded(rows: Window, columns: Window, x: Array, w: Array) -> Array:
+    parts = jnp.split(_product("nhwa,ab->nhwb", _unfold(columns, x), _matrix(w)), rows.size, -1)
+    return reduce(jnp.add, map(rows.read, parts, range(rows.size))).astype(x.dtype)
+
+
+def _folded_vjp(rows: Window, columns: Window, x: Array, w: Array, g: Array) -> tuple[Array, Array]:
+    spread = jnp.concatenate([rows.write(g, i) for i in range(rows.size)], -1)
+    parts = jnp.split(_product("nhwb,ab->nhwa", spread, _matrix(w)), columns.size, -1)
+    dx = reduce(jnp.add, map(columns.write, parts, range(columns.size)))
+    dw = _product("nhwa,nhwb->ab", _unfold(columns, x), spread)
+    dw = dw.reshape(columns.size, w.shape[2], rows.size, w.shape[3]).transpose(2, 0, 1, 3)
+    return dx.astype(x.dtype), dw.astype(w.dtype)
+
+
+def _unfold(columns: Window, x: Array) -> Array:
+    """Give each pixel the channels of all pixels under one row of the kernel."""
+    return jnp.concatenate([columns.read(x, j) for j in range(columns.size)], -1)
+
+
+def _matrix(w: Array) -> Array:
+    kh, kw, inputs, outputs = w.shape
+    return w.transpose(1, 2, 0, 3).reshape(kw * inputs, kh * outputs)
+
+
+def _product(subscripts: str, a: Array, b: Array) -> Array:
+    """Multiply in at least float32, so that a half-precision result is rounded only once."""
+    wide = jnp.float32 if a.dtype.itemsize < 4 else a.dtype
+    return jnp.einsum(subscripts, a.astype(wide), b.astype(wide))

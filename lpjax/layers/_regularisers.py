@@ -1,0 +1,51 @@
+"""Penalties on pytrees of weights. Integer and key leaves are not weights, and are passed over."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+
+def tikhonov(tree: Any) -> Array:
+    """Return half the sum of the squares of all weights in `tree`."""
+    return _sum_over_weights(_half_square, tree)
+
+
+def time_derivative(tree: Any, dt: ArrayLike) -> Array:
+    """Return ½ Σₙ ‖θₙ - θₙ₋₁‖² / dt², where θₙ is slice n along axis 0 of all weights in `tree`."""
+    for path, leaf in jax.tree.leaves_with_path(tree):
+        if jnp.ndim(leaf) == 0:
+            name = jax.tree_util.keystr(path)
+            raise ValueError(f"every leaf needs the layers on axis 0, but tree{name} is a scalar")
+    total = _sum_over_weights(_half_square_of_changes, tree)
+    return total / jnp.asarray(dt, total.dtype) ** 2
+
+
+def _sum_over_weights(penalty: Callable[[Array], Array], tree: Any) -> Array:
+    leaves = map(jnp.asarray, jax.tree.leaves(tree))
+    weights = [leaf for leaf in leaves if jnp.issubdtype(leaf.dtype, jnp.floating)]
+    return sum(map(penalty, weights), start=jnp.asarray(0.0))
+
+
+@jax.custom_vjp
+def _half_square(w: Array) -> Array:
+    return jnp.sum(w * w) / 2
+
+
+_half_square.defvjp(lambda w: (_half_square(w), w), lambda w, g: (g * w,))
+
+
+@jax.custom_vjp
+def _half_square_of_changes(w: Array) -> Array:
+    return _half_square(w[1:] - w[:-1])
+
+
+def _changes_backward(w: Array, g: Array) -> tuple[Array]:
+    changes = jnp.pad(w[1:] - w[:-1], [(1, 1)] + [(0, 0)] * (w.ndim - 1))
+    return (g * (changes[:-1] - changes[1:]),)
+
+
+_half_square_of_changes.defvjp(lambda w: (_half_square_of_changes(w), w), _changes_backward)

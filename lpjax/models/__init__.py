@@ -1,0 +1,5 @@
+"""Whole networks, whose residual layers are propagated by a solver."""
+
+from lpjax.models._resnet import ResNet
+
+__all__ = ["ResNet"]

@@ -1,0 +1,113 @@
+"""The residual network: an opening layer, a stack of residual steps and a head."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike, DTypeLike
+
+from lpjax import layers, solvers
+
+_AUTO = solvers.Auto()
+
+
+@dataclass(frozen=True)
+class ResNet:
+    """`opening`, then `depth` residual layers `step` with dt = t_final / depth, then `head`.
+
+    The weights are a dictionary with the keys "opening", "layers" and "head". Each leaf of
+    "layers" has the depth on axis 0.
+    """
+
+    opening: layers.Layer
+    step: layers.Step
+    head: layers.Layer
+    depth: int
+    t_final: float
+
+    def __post_init__(self) -> None:
+        _check_part("opening", self.opening, "init", "output_shape", "apply")
+        _check_part("step", self.step, "init", "apply")
+        _check_part("head", self.head, "init", "output_shape", "apply")
+        if isinstance(self.depth, bool) or not isinstance(self.depth, Integral) or self.depth < 1:
+            raise ValueError(f"depth must be an integer of at least 1, got {self.depth!r}")
+        if not isinstance(self.t_final, Real) or not 0 < self.t_final < math.inf:
+            raise ValueError(f"t_final must be a positive, finite number, got {self.t_final!r}")
+
+    def init(
+        self, key: Array, input_shape: tuple[int, ...], dtype: DTypeLike = jnp.float32
+    ) -> dict[str, Any]:
+        """Draw weights, independently for each layer, for examples of `input_shape`."""
+        opening_key, layers_key, head_key = jax.random.split(key, 3)
+        state_shape = self.opening.output_shape(input_shape)
+        init_layers = jax.vmap(lambda key: self.step.init(key, state_shape, dtype))
+        return {
+            "opening": self.opening.init(opening_key, input_shape, dtype),
+            "layers": init_layers(jax.random.split(layers_key, self.depth)),
+            "head": self.head.init(head_key, state_shape, dtype),
+        }
+
+    def apply(
+        self,
+        params: dict[str, Any],
+        x: Array,
+        *,
+        solver: solvers.Solver = _AUTO,
+        adjoint: solvers.Solver | None = None,
+        solve: Callable[..., solvers.Solution] = solvers.solve,
+    ) -> Array:
+        """Return the head's output, the logits, for the batch `x`.
+
+        `solver` and `adjoint` are those of `lpjax.solve`. `solve` stands in for that function,
+        and is called exactly once: a training loop passes its own to see the diagnostics.
+        """
+        stack = self._stack(params)
+        u0 = self.opening.apply(params["opening"], x)
+        solution = solve(
+            self.step.apply, stack, u0, t_final=self.t_final, solver=solver, adjoint=adjoint
+        )
+        return self.head.apply(params["head"], solution.final)
+
+    def penalty(
+        self, params: dict[str, Any], *, tikhonov: ArrayLike = 0.0, time_derivative: ArrayLike = 0.0
+    ) -> Array:
+        """Return the weighted sum of the regularisers. A weight of Python's 0 costs nothing.
+
+        `tikhonov` weighs half the sum of squares of all parameters, and `time_derivative` half
+        that of the differences between neighbouring residual layers, divided by dt².
+        """
+        total = jnp.asarray(0.0)
+        if _is_used("tikhonov", tikhonov):
+            total += tikhonov * layers.tikhonov(params)
+        if _is_used("time_derivative", time_derivative):
+            dt = self.t_final / self.depth
+            total += time_derivative * layers.time_derivative(self._stack(params), dt)
+        return total
+
+    def _stack(self, params: dict[str, Any]) -> Any:
+        """Return the residual layers' weights, once they are known to have this depth."""
+        for path, leaf in jax.tree.leaves_with_path(params["layers"]):
+            if jnp.shape(leaf)[:1] != (self.depth,):
+                raise ValueError(
+                    f"params['layers']{jax.tree_util.keystr(path)} has shape {jnp.shape(leaf)}, "
+                    f"but a network of depth {self.depth} needs that many slices on axis 0"
+                )
+        return params["layers"]
+
+
+def _check_part(name: str, part: object, *methods: str) -> None:
+    if isinstance(part, type) or not all(hasattr(part, method) for method in methods):
+        raise ValueError(f"{name} must be an instance with {', '.join(methods)}, got {part!r}")
+
+
+def _is_used(name: str, weight: ArrayLike) -> bool:
+    if not isinstance(weight, int | float):
+        return True
+    if not 0 <= weight < math.inf:
+        raise ValueError(f"{name} must be a finite number of at least 0, got {weight!r}")
+    return weight != 0
