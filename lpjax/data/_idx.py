@@ -16,7 +16,7 @@ _CHUNK_BYTES = 1 << 20
 
 
 def read_idx(path: str | os.PathLike[str]) -> np.ndarray:
-    """Return the array in an IDX file, gzipped or not, in this machine's byte order.
+    """Return the array in an IDX file, gzipped or not, in native byte order.
 
     Raises:
         FileNotFoundError: If `path` is not a file.

@@ -35,7 +35,7 @@ def sparse_cross_entropy(logits: ArrayLike, labels: ArrayLike) -> Array:
             "logits (..., classes) need labels of shape (...), "
             f"got {logits.shape} and {labels.shape}"
         )
-    one_hot = labels[..., None] == jnp.expand_dims(jnp.arange(logits.shape[-1]), range(labels.ndim))
+    one_hot = jax.nn.one_hot(labels.astype(int), logits.shape[-1], dtype=logits.dtype)
     return cross_entropy(logits, jnp.where(one_hot.any(-1, keepdims=True), one_hot, jnp.nan))
 
 

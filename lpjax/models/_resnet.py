@@ -83,10 +83,10 @@ class ResNet:
         """
         total = jnp.asarray(0.0)
         if _is_used("tikhonov", tikhonov):
-            total += tikhonov * layers.tikhonov(params)
+            total += _scale(tikhonov, layers.tikhonov(params))
         if _is_used("time_derivative", time_derivative):
             dt = self.t_final / self.depth
-            total += time_derivative * layers.time_derivative(self._stack(params), dt)
+            total += _scale(time_derivative, layers.time_derivative(self._stack(params), dt))
         return total
 
     def _stack(self, params: dict[str, Any]) -> Any:
@@ -111,3 +111,7 @@ def _is_used(name: str, weight: ArrayLike) -> bool:
     if not 0 <= weight < math.inf:
         raise ValueError(f"{name} must be a finite number of at least 0, got {weight!r}")
     return weight != 0
+
+
+def _scale(weight: ArrayLike, term: Array) -> Array:
+    return jnp.asarray(weight, term.dtype) * term
