@@ -75,15 +75,16 @@ def _native_vjp(rows: Window, columns: Window, x: Array, w: Array, g: Array) -> 
 
 
 def _folded(rows: Window, columns: Window, x: Array, w: Array) -> Array:
-    parts = jnp.split(_product("nhwa,ab->nhwb", _unfold(columns, x), _matrix(w)), rows.size, -1)
+    parts = jnp.split(_product(_unfold(columns, x), _matrix(w)), rows.size, -1)
     return reduce(jnp.add, map(rows.read, parts, range(rows.size))).astype(x.dtype)
 
 
 def _folded_vjp(rows: Window, columns: Window, x: Array, w: Array, g: Array) -> tuple[Array, Array]:
     spread = jnp.concatenate([rows.write(g, i) for i in range(rows.size)], -1)
-    parts = jnp.split(_product("nhwb,ab->nhwa", spread, _matrix(w)), columns.size, -1)
+    parts = jnp.split(_product(spread, _matrix(w).T), columns.size, -1)
     dx = reduce(jnp.add, map(columns.write, parts, range(columns.size)))
-    dw = _product("nhwa,nhwb->ab", _unfold(columns, x), spread)
+    # With the pixels on one axis, XLA finds a much faster product than with three.
+    dw = _product(lax.collapse(_unfold(columns, x), 0, 3), lax.collapse(spread, 0, 3), axis=0)
     dw = dw.reshape(columns.size, w.shape[2], rows.size, w.shape[3]).transpose(2, 0, 1, 3)
     return dx.astype(x.dtype), dw.astype(w.dtype)
 
@@ -98,7 +99,7 @@ def _matrix(w: Array) -> Array:
     return w.transpose(1, 2, 0, 3).reshape(kw * inputs, kh * outputs)
 
 
-def _product(subscripts: str, a: Array, b: Array) -> Array:
-    """Multiply in at least float32, so that a half-precision result is rounded only once."""
+def _product(a: Array, b: Array, axis: int = -1) -> Array:
+    """Contract `axis` of `a` with axis 0 of `b`, in at least float32 so as to round only once."""
     wide = jnp.float32 if a.dtype.itemsize < 4 else a.dtype
-    return jnp.einsum(subscripts, a.astype(wide), b.astype(wide))
+    return jnp.tensordot(a.astype(wide), b.astype(wide), (axis, 0))
