@@ -1,0 +1,9 @@
+"""Train very deep residual networks in parallel across their layers.
+
+`solve` replaces a `lax.scan` over layers. Networks, data and the training loop are in
+`lpjax.layers`, `lpjax.models`, `lpjax.data` and `lpjax.training`, which are imported separately.
+"""
+
+from lpjax.solvers import MGRIT, Auto, Gradient, Serial, Solution, Solver, solve, value_and_grad
+
+__all__ = ["MGRIT", "Auto", "Gradient", "Serial", "Solution", "Solver", "solve", "value_and_grad"]

@@ -1,0 +1,174 @@
+"""The adjoint pass as a chain: the layers in reverse, with the state's VJP as the step.
+
+Its three forms differ in where a layer's linearisation comes from, and in how they form the
+gradients of the weights. Padding is always the first layer at `u0` with a zero cotangent, so it
+adds exactly nothing to any gradient.
+"""
+
+import dataclasses
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from lpjax.solvers._chain import Chain, Schedule, indices, repeat
+from lpjax.solvers._forward import Forward, Trail
+from lpjax.solvers._state import (
+    Index,
+    Leaves,
+    PyTree,
+    add,
+    merge_leading,
+    pick,
+    row,
+    select,
+    zeros_like,
+)
+from lpjax.solvers._step import Operands
+
+# Up to this many layers are recomputed in straight-line code, which needs no buffers.
+_LONGEST_UNROLLED_RUN = 8
+
+
+class Gradients(NamedTuple):
+    shared: Leaves
+    weights: Leaves
+
+
+@dataclasses.dataclass(frozen=True)
+class Adjoint(Chain):
+    """Reads each layer's linearisation from a tape, and forms its gradients on the way."""
+
+    trail: Trail
+    sources: Leaves | None  # cotangents of the saved states
+
+    def step(self, i: Index, state: Leaves) -> Leaves:
+        return self._back(i, self._recorded(i), state)[0]
+
+    def rough_step(self, i: Index, state: Leaves) -> Leaves:
+        return self.layer.pull(*self._recorded(i), state).state
+
+    def leap(self, weights: Leaves, layer: Index, span: int, state: Leaves) -> Leaves:
+        at = Operands(self.shared, weights, row(self.trail.states, layer // self.schedule.stride))
+        _, pullback = self.layer.vjp(at, lambda operands: self.layer(operands, span))
+        return pullback(state)[0].state
+
+    def finish(self, incoming: Leaves, points: Leaves | None) -> tuple[Leaves, Gradients]:
+        def visit(i: Index, state: Leaves, total: Leaves) -> tuple[Leaves, Leaves, Leaves]:
+            state, gradients = self._back(i, self._recorded(i), state)
+            return state, add(total, gradients.shared), gradients.weights
+
+        ends, shared, weights = self.walk(visit, 1, incoming, points, self._no_gradient())
+        return ends, Gradients(shared, weights)
+
+    def _recorded(self, i: Index) -> tuple[Operands, Leaves]:
+        weights, state, tape = row((self.weights, *self.trail), self.first_layer(i))
+        return Operands(self.shared, weights, state), tape
+
+    def _back(
+        self, i: Index, recorded: tuple[Operands, Leaves], state: Leaves
+    ) -> tuple[Leaves, Gradients]:
+        real = self.is_real(i)
+        pulled = self.layer.pull(*recorded, select(real, state, zeros_like(state)))
+        after = add(pulled.state, row(self.sources, self.first_layer(i)))
+        return select(real, after, state), Gradients(pulled.shared, pulled.weights)
+
+    def _no_gradient(self) -> Leaves:
+        return zeros_like(pick(self.shared, self.layer.wanted.shared))
+
+
+class BatchedAdjoint(Adjoint):
+    """Keeps its loops minimal, and forms all layers' gradients at once afterwards."""
+
+    def finish(self, incoming: Leaves, points: Leaves | None) -> tuple[Leaves, Gradients]:
+        def visit(i: Index, state: Leaves, _: None) -> tuple[Leaves, None, Leaves]:
+            return self.step(i, state), None, select(self.is_real(i), state, zeros_like(state))
+
+        ends, _, cotangents = self.walk(visit, 1, incoming, points)
+        every_layer = jax.vmap(self.layer, in_axes=(Operands(None, 0, 0),))  # type: ignore
+        at = Operands(self.shared, self.weights, self.trail.states)
+        (pulled,) = self.layer.vjp(at, every_layer)[1](cotangents)
+        return ends, Gradients(pulled.shared, pulled.weights)
+
+
+class RecomputingAdjoint(Adjoint):
+    """Holds one state in `stride`, and replays each run of layers just before reversing it."""
+
+    def rough_step(self, i: Index, state: Leaves) -> Leaves:
+        layer = self.first_layer(i)
+        return self.leap(row(self.weights, layer), layer, 1, state)
+
+    def cross(self, interval: Index, count: int, state: Leaves) -> Leaves:
+        runs = count // self.schedule.stride
+        return repeat(
+            lambda j, u: self._reverse_run(j, u, self._no_gradient())[0],
+            interval * runs,
+            runs,
+            state,
+        )
+
+    def finish(self, incoming: Leaves, points: Leaves | None) -> tuple[Leaves, Gradients]:
+        ends, shared, weights = self.walk(
+            self._reverse_run, self.schedule.stride, incoming, points, self._no_gradient()
+        )
+        return ends, Gradients(shared, merge_leading(weights))
+
+    def _reverse_run(self, j: Index, state: Leaves, total: Leaves) -> tuple[Leaves, Leaves, Leaves]:
+        stride = self.schedule.stride
+
+        def operands(i: Index, u: Leaves) -> Operands:
+            return Operands(self.shared, row(self.weights, self.first_layer(i)), u)
+
+        def replay(u: Leaves, i: Index) -> tuple[Leaves, PyTree]:
+            after, tape = self.layer.record(operands(i, u))
+            return select(self.is_real(i), after, u), (u, tape)
+
+        def reverse(carry: PyTree, inputs: PyTree) -> tuple[PyTree, Leaves]:
+            (state, total), (i, (u, tape)) = carry, inputs
+            state, gradients = self._back(i, (operands(i, u), tape), state)
+            return (state, add(total, gradients.shared)), gradients.weights
+
+        steps = j * stride + indices(stride)[::-1]
+        kept = row(self.trail.states, self.first_layer(j, stride) // stride)
+        unroll = stride <= _LONGEST_UNROLLED_RUN
+        _, replayed = lax.scan(replay, kept, steps, unroll=unroll)
+        (state, total), weights = lax.scan(
+            reverse, (state, total), (steps, replayed), reverse=True, unroll=unroll
+        )
+        return state, total, weights
+
+
+def adjoint_of(
+    forward: Forward, trail: Trail, cotangent: Leaves, sources: Leaves | None, schedule: Schedule
+) -> Adjoint:
+    """The chain that carries `cotangent` from the output of `forward` back to its input."""
+    layer, shared, weights = forward.layer, forward.shared, forward.weights
+    if forward.padding:
+        # Padding must come last in this chain too, which is before the first layer.
+        weights, sources = forward.ring.roll((weights, sources), forward.padding)
+        trail = _move_padding_to_front(forward, trail, row(weights, 0))
+    form = Adjoint
+    if schedule.stride > 1:
+        form = RecomputingAdjoint
+    elif trail.tapes is None:
+        form = BatchedAdjoint
+        record = jax.vmap(lambda w, u: layer.record(Operands(shared, w, u))[1])
+        trail = Trail(trail.states, record(weights, trail.states))
+    ring = forward.ring.reversed()
+    return form(layer, shared, weights, cotangent, forward.depth, ring, schedule, trail, sources)
+
+
+def _move_padding_to_front(forward: Forward, trail: Trail, padding_weights: Leaves) -> Trail:
+    count = len(trail.states[0])
+    shift = -(-forward.padding // forward.schedule.stride)
+    is_padding = forward.ring.position * count + indices(count) < shift
+    filler = Trail(forward.start)
+    if trail.tapes is not None:
+        _, tape = forward.layer.record(Operands(forward.shared, padding_weights, forward.start))
+        filler = Trail(forward.start, tape)
+
+    def fill(x: Array, value: Array) -> Array:
+        return jnp.where(is_padding.reshape(-1, *(1,) * value.ndim), value[None], x)
+
+    return jax.tree.map(fill, forward.ring.roll(trail, shift), filler)

@@ -1,0 +1,152 @@
+"""A checked call of `solve`: from the caller's pytrees to the devices and back."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.sharding import Mesh
+
+from lpjax.solvers import _inputs, _warm_start
+from lpjax.solvers._derivatives import refuse_forward_mode
+from lpjax.solvers._devices import Ring, distribute, vary, varying_axes
+from lpjax.solvers._interface import Progress, Solver
+from lpjax.solvers._layout import Layout, common_mesh, lay_out
+from lpjax.solvers._propagate import Guesses, Report, Setting, propagate
+from lpjax.solvers._residual import residual_dtype
+from lpjax.solvers._solution import Solution
+from lpjax.solvers._state import Leaves, PyTree, is_continuous, rows
+from lpjax.solvers._step import StepFunction, UserStep
+from lpjax.solvers._workload import Workload
+
+
+@dataclasses.dataclass(frozen=True)
+class Problem:
+    step: UserStep
+    layers: Leaves
+    state: Leaves
+    dt: Array
+    workload: Workload
+    layout: Layout
+    mesh: Mesh | None
+    axis: str
+    save_states: bool
+
+    @staticmethod
+    def pose(
+        step: StepFunction,
+        params: PyTree,
+        u0: PyTree,
+        t_final: Any,
+        solver: Solver,
+        adjoint: Solver | None,
+        save_states: bool,
+    ) -> "Problem":
+        if not callable(step):
+            raise TypeError(f"step must be a function step(p, u, dt), not {type(step).__name__}.")
+        adjoint = solver if adjoint is None else adjoint
+        for name, value in (("solver", solver), ("adjoint", adjoint)):
+            if not isinstance(value, Solver):
+                raise TypeError(
+                    f"{name} must be a solver such as lpjax.Serial() or lpjax.MGRIT(), "
+                    f"not {value!r}."
+                )
+        mesh, axis = common_mesh(solver, adjoint)
+        layers, weight_structure = _inputs.flatten(params, "params")
+        state, state_structure = _inputs.flatten(u0, "u0")
+        if not state:
+            raise ValueError("u0 holds no arrays, so there is nothing for the layers to act on.")
+        dt = _inputs.step_size(t_final, _inputs.count_layers(layers, weight_structure))
+
+        user_step = UserStep(step, weight_structure, state_structure)
+        state = user_step.settle_types(layers, state, dt)
+        traced, operands = user_step.trace(layers, state, dt)
+        state = vary(state, varying_axes(operands.state))
+        platform = jax.default_backend() if mesh is None else mesh.devices.flat[0].platform
+        devices = 1 if mesh is None else mesh.shape[axis]
+        workload = Workload.of(traced, layers, state, platform, devices)
+        layout = lay_out(solver, adjoint, workload, save_states)
+        return Problem(user_step, layers, state, dt, workload, layout, mesh, axis, save_states)
+
+    def solve(
+        self,
+        guess: Solution | None,
+        adjoint_guess: Solution | None = None,
+        probe: Report | None = None,
+    ) -> Solution:
+        """The forward solution. The gradient of `probe` is the adjoint pass's report."""
+        guesses = Guesses(
+            _warm_start.guessed_points(guess, self.layout, self.state, backward=False),
+            _warm_start.guessed_points(adjoint_guess, self.layout, self.cotangent(), backward=True),
+        )
+        # Compiled as a whole even when called eagerly: much of what is traced is never needed.
+        run = jax.jit(lambda *arguments: self._solve(*arguments))
+        return run(self.layers, self.state, self.dt, guesses, probe)
+
+    def cotangent(self) -> Leaves:
+        """Arrays like the state of the adjoint pass."""
+        return [x for x in self.state if is_continuous(x)]
+
+    def blank_probe(self) -> Report:
+        """Zeros in the form of the adjoint pass's report, all of them floats."""
+        method, state = self.layout.adjoint.method, self.cotangent()
+        dtype = residual_dtype(state)
+        progress = jax.tree.map(
+            lambda x: jnp.zeros(x.shape, dtype), Progress.exact(dtype, method._history_length())
+        )
+        spacing = _warm_start.spacing(method, self.layout.depth)
+        if not (spacing and state):
+            return Report(None, progress)
+        count = self.layout.padded_depth // spacing
+        return Report([jnp.zeros((count, *x.shape), x.dtype) for x in state], progress)
+
+    def _solve(
+        self, layers: Leaves, state: Leaves, dt: Array, guesses: Guesses, probe: Report | None
+    ) -> Solution:
+        depth, padding = self.layout.depth, self.layout.padded_depth - self.layout.depth
+        if padding:
+            # Copies of a real layer, since a step need not be finite at zero weights.
+            layers = [jnp.concatenate([x, _copies_of_first(x, padding)]) for x in layers]
+        probe_points, probe_progress = probe or (None, None)
+        (states, points), (final, progress) = distribute(
+            self._on_device,
+            self.mesh,
+            self.axis,
+            split=(layers, guesses, probe_points),
+            shared=(state, dt, probe_progress),
+        )
+        if states is not None:
+            pairs = zip(rows(states, slice(depth)), final, strict=True)
+            states = self.step.state.build([jnp.concatenate([xs, x[None]]) for xs, x in pairs])
+        report = lax.stop_gradient(Report(points, progress))
+        return assemble(self.step.state.build(final), states, report, self.layout, backward=False)
+
+    def _on_device(self, ring: Ring, split: PyTree, shared: PyTree) -> tuple[PyTree, PyTree]:
+        (layers, guesses, probe_points), (state, dt, probe_progress) = split, shared
+        # Traced afresh, because a program is tied to the mesh context that it was traced in.
+        step, operands = self.step.trace(layers, state, dt)
+        *closure, dt = operands.shared
+        operands = refuse_forward_mode(operands._replace(shared=[*ring.share(closure), dt]))
+        probe = None if probe_progress is None else Report(probe_points, probe_progress)
+        guesses, probe = vary((guesses, probe), varying_axes(operands.state))
+        setting = Setting(step, self.layout, ring, self.save_states)
+        final, states, report = propagate(setting, operands, guesses, probe)
+        return (states, report.points), (final, report.progress)
+
+
+def assemble(
+    final: PyTree, states: PyTree | None, report: Report, layout: Layout, backward: bool
+) -> Solution:
+    method = (layout.adjoint if backward else layout.forward).method
+    spacing = _warm_start.spacing(method, layout.depth)
+    points = _warm_start.real_points(report.points, layout.depth // max(spacing, 1), backward)
+    iterations, residuals, residual, converged = report.progress
+    iterations, converged = iterations.astype(jnp.int32), converged.astype(bool)
+    return Solution(
+        final, states, iterations, residuals, residual, converged, points, spacing, layout.depth
+    )
+
+
+def _copies_of_first(x: Array, count: int) -> Array:
+    return jnp.broadcast_to(lax.stop_gradient(x[:1]), (count, *x.shape[1:]))
