@@ -17,13 +17,20 @@ def _refuse_forward_mode(*_: Any, **__: Any) -> NoReturn:
     )
 
 
+def _batch_tangent(operands: Any, axes: Any) -> tuple[Array, int]:
+    # Many tangents at one point is jacfwd, which would meet JAX's own error before it is lowered.
+    if axes[0] is None:
+        _refuse_forward_mode()
+    return _tangent.bind(*operands), axes[1]
+
+
 # Reverse mode transposes this tangent away. Only forward mode gets as far as running it.
 _tangent = core.Primitive("lpjax_reverse_mode_only")
 _tangent.def_impl(_refuse_forward_mode)
-_tangent.def_abstract_eval(lambda x: x)
+_tangent.def_abstract_eval(lambda _, tangent: tangent)
 mlir.register_lowering(_tangent, _refuse_forward_mode)
-ad.deflinear2(_tangent, lambda cotangent, _: [cotangent])
-batching.defvectorized(_tangent)
+ad.primitive_transposes[_tangent] = lambda cotangent, *_: [None, cotangent]
+batching.primitive_batchers[_tangent] = _batch_tangent
 
 
 @jax.custom_jvp
@@ -31,7 +38,9 @@ def _reverse_mode_only(x: Array) -> Array:
     return x
 
 
-_reverse_mode_only.defjvp(lambda primals, tangents: (primals[0], _tangent.bind(tangents[0])))
+_reverse_mode_only.defjvp(
+    lambda primals, tangents: (primals[0], _tangent.bind(*primals, *tangents))
+)
 
 
 def refuse_forward_mode(tree: PyTree) -> PyTree:

@@ -3,11 +3,12 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Hashable, Iterable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.sharding import Mesh, PartitionSpec
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from lpjax.solvers._state import Index, PyTree, is_continuous, select, zeros_like
 
@@ -30,6 +31,21 @@ def vary(tree: PyTree, axes: Iterable[Hashable]) -> PyTree:
 
 def manual_axes() -> tuple[Hashable, ...]:
     return tuple(jax.sharding.get_abstract_mesh().manual_axes)
+
+
+def unsplit(tree: PyTree) -> PyTree:
+    """Make the leading axis sliceable. Only a mesh with explicit axes forbids that."""
+
+    def gather(x: Array) -> Array:
+        sharding = jax.typeof(x).sharding
+        return x if sharding.spec[0] is None else _with_leading(x, sharding.mesh, None)
+
+    return jax.tree.map(gather, tree)
+
+
+def _with_leading(x: Array, mesh: Any, axis: str | None) -> Array:
+    spec = PartitionSpec(axis, *jax.typeof(x).sharding.spec[1:])
+    return jax.reshard(x, NamedSharding(mesh, spec))
 
 
 def largest(value: Array, axes: Iterable[Hashable]) -> Array:
@@ -160,6 +176,8 @@ def distribute(
         blocks, shares = body(ring, split, shared)
         return blocks, ring.total(shares)
 
+    if mesh.axis_types[mesh.axis_names.index(axis)] == AxisType.Explicit:
+        split = jax.tree.map(lambda x: _with_leading(x, mesh, axis), split)
     specs = (PartitionSpec(axis), PartitionSpec())
     # Unchecked, so that a step written for one device needs no casts of its own.
     return jax.shard_map(

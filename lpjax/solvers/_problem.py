@@ -10,7 +10,7 @@ from jax.sharding import Mesh
 
 from lpjax.solvers import _inputs, _warm_start
 from lpjax.solvers._derivatives import refuse_forward_mode
-from lpjax.solvers._devices import Ring, distribute, vary, varying_axes
+from lpjax.solvers._devices import Ring, distribute, unsplit, vary, varying_axes
 from lpjax.solvers._interface import Progress, Solver
 from lpjax.solvers._layout import Layout, common_mesh, lay_out
 from lpjax.solvers._propagate import Guesses, Report, Setting, propagate
@@ -61,8 +61,8 @@ class Problem:
 
         user_step = UserStep(step, weight_structure, state_structure)
         state = user_step.settle_types(layers, state, dt)
-        traced, operands = user_step.trace(layers, state, dt)
-        state = vary(state, varying_axes(operands.state))
+        traced, axes = user_step.preview(layers, state, dt)
+        state = vary(state, axes)
         platform = jax.default_backend() if mesh is None else mesh.devices.flat[0].platform
         devices = 1 if mesh is None else mesh.shape[axis]
         workload = Workload.of(traced, layers, state, platform, devices)
@@ -107,7 +107,7 @@ class Problem:
         depth, padding = self.layout.depth, self.layout.padded_depth - self.layout.depth
         if padding:
             # Copies of a real layer, since a step need not be finite at zero weights.
-            layers = [jnp.concatenate([x, _copies_of_first(x, padding)]) for x in layers]
+            layers = [jnp.concatenate([x, _copies_of_first(x, padding)]) for x in unsplit(layers)]
         probe_points, probe_progress = probe or (None, None)
         (states, points), (final, progress) = distribute(
             self._on_device,
@@ -116,6 +116,7 @@ class Problem:
             split=(layers, guesses, probe_points),
             shared=(state, dt, probe_progress),
         )
+        states, points = unsplit((states, points))
         if states is not None:
             pairs = zip(rows(states, slice(depth)), final, strict=True)
             states = self.step.state.build([jnp.concatenate([xs, x[None]]) for xs, x in pairs])

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.extend import core
 
-from lpjax.solvers._devices import vary, varying_axes
+from lpjax.solvers._devices import unsplit, vary, varying_axes
 from lpjax.solvers._inputs import Structure, flatten, strongly_typed
 from lpjax.solvers._state import Leaves, PyTree, is_continuous, pick, put, row
 
@@ -117,11 +117,22 @@ class UserStep:
         """Give Python numbers in `u0` the type that the step turns them into, as a scan does."""
         if not any(jax.typeof(x).weak_type for x in state):
             return state
-        results = jax.eval_shape(lambda: self._apply(row(layers, 0), state, dt))
+        results = jax.eval_shape(lambda: self._apply(row(unsplit(layers), 0), state, dt))
         return [
             strongly_typed(x, jnp.result_type(x, result.dtype))
             for x, result in zip(state, results, strict=True)
         ]
+
+    def preview(self, layers: Leaves, state: Leaves, dt: Array) -> tuple[Step, frozenset[Hashable]]:
+        """Check the step without computing anything. Also says where its states will vary."""
+        found = []
+
+        def look() -> None:
+            step, operands = self.trace(layers, state, dt)
+            found.append((step, varying_axes(operands.state)))
+
+        jax.eval_shape(look)
+        return found[0]
 
     def trace(self, layers: Leaves, state: Leaves, dt: Array) -> tuple[Step, Operands]:
         """The closed step, and its operands with the types that it was traced for."""
@@ -129,7 +140,9 @@ class UserStep:
         while True:
             # Casting here keeps a sum over devices out of every layer's VJP.
             layers, state, dt = vary((layers, state, dt), axes)
-            program = jax.make_jaxpr(lambda *args: self._checked(*args))(row(layers, 0), state, dt)
+            program = jax.make_jaxpr(lambda *args: self._checked(*args))(
+                row(unsplit(layers), 0), state, dt
+            )
             reached = axes.union(*(aval.manual_axis_type.varying for aval in program.out_avals))
             if reached == axes:
                 shared = [*map(jnp.asarray, program.consts), dt]

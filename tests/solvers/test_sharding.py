@@ -1,0 +1,82 @@
+"""What each device holds, and the kinds of mesh that work."""
+
+import contextlib
+import re
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.sharding import Mesh, NamedSharding
+from jax.sharding import PartitionSpec as P
+
+import lpjax
+from tests.solvers.problems import (
+    assert_close,
+    gradient,
+    layer_mesh,
+    network,
+    plain_final,
+    score,
+    solved_final,
+    tanh_step,
+)
+
+
+def compiled_gradient(devices, rule):
+    mesh = layer_mesh(devices)
+    params, u0 = network(384, width=16, batch=16)
+    params = jax.device_put(params, NamedSharding(mesh, P("layers")))
+    final = solved_final(lpjax.MGRIT(coarse=rule, mesh=mesh))
+    return jax.jit(jax.grad(lambda p: score(final(tanh_step, p, u0)))).lower(params).compile()
+
+
+@pytest.mark.parametrize("rule", ["sum", "inject"])
+def test_memory_per_device_falls_and_nothing_is_gathered(rule):
+    sizes = []
+    for devices in (1, 2, 8):
+        program = compiled_gradient(devices, rule)
+        memory = program.memory_analysis()
+        sizes.append(
+            memory.temp_size_in_bytes + memory.argument_size_in_bytes + memory.output_size_in_bytes
+        )
+    assert sizes[1] < 0.6 * sizes[0] and sizes[2] < sizes[0] / 6
+    text = program.as_text()
+    assert "collective-permute" in text and not re.search("all-gather|all-to-all", text)
+    assert all(s.spec == P("layers") for s in jax.tree.leaves(program.output_shardings))
+
+
+def test_a_batch_sharded_over_another_axis_under_plain_jit():
+    mesh = Mesh(np.array(jax.devices()).reshape(2, 4), ("data", "depth"))
+    params, u0 = network(30, batch=4)
+    expected = gradient(plain_final, tanh_step, params, u0)
+    u0 = jax.device_put(u0, NamedSharding(mesh, P("data")))
+    final = solved_final(lpjax.MGRIT(mesh=mesh, axis="depth"))
+    assert_close(gradient(final, tanh_step, params, u0), expected)
+
+
+@pytest.mark.parametrize("as_context", [False, True])
+@pytest.mark.parametrize(("depth", "placed"), [(16, True), (14, True), (13, False)])
+def test_meshes_with_explicit_axes(as_context, depth, placed):
+    mesh = jax.make_mesh((2,), ("layers",))
+    params, u0 = network(depth)
+
+    def run(final, params):
+        def loss(params, gain):
+            step = lambda p, u, dt: tanh_step(p, u, dt * gain)  # noqa: E731
+            return jnp.sin(final(step, params, u0)).sum()
+
+        return jax.jit(jax.grad(loss, (0, 1)))(params, 0.7)
+
+    def last_state(step, params, u0):
+        solver = lpjax.MGRIT(mesh=mesh)
+        return lpjax.solve(step, params, u0, t_final=2.0, solver=solver, save_states=True).states[
+            -1
+        ]
+
+    expected = run(plain_final, params)
+    if placed:
+        params = jax.device_put(params, NamedSharding(mesh, P("layers")))
+    with jax.set_mesh(mesh) if as_context else contextlib.nullcontext():
+        actual = run(last_state, params)
+    assert_close(actual, expected)
