@@ -1,0 +1,36 @@
+import pytest
+
+from lpjax import MGRIT, Auto, Serial
+from lpjax.cli._compose import choices, compose
+
+
+def solvers(*arguments):
+    config = compose(list(arguments))
+    return config.solver.build(None), config.adjoint.build(None)
+
+
+@pytest.mark.parametrize("experiment", choices()["experiment"])
+@pytest.mark.parametrize(("name", "kind"), [("serial", Serial), ("auto", Auto), ("mgrit", MGRIT)])
+def test_every_experiment_takes_every_solver(experiment, name, kind):
+    forward, adjoint = solvers(f"experiment={experiment}", f"solver={name}")
+    assert isinstance(forward, kind)
+    assert adjoint == forward
+
+
+def test_adjoint_follows_the_solver_until_it_is_set():
+    forward, adjoint = solvers("solver.factor=[8,2]", "solver.rtol=1e-4", "adjoint.rtol=0.1")
+    assert (forward.factor, forward.rtol) == ((8, 2), 1e-4)
+    assert (adjoint.factor, adjoint.rtol) == ((8, 2), 0.1)
+    assert solvers("adjoint=serial") == (solvers()[0], Serial())
+    assert solvers("solver=serial", "adjoint=mgrit") == (Serial(), solvers()[0])
+
+
+@pytest.mark.parametrize("path", ["a b, é=(1)", "it's", "2024", "1e3", "true", "C:\\runs\\", "[x]"])
+def test_paths_need_no_quotes(path):
+    config = compose(["experiment=fashion_mnist", f"out={path}", f"data.path={path}"])
+    assert config.out == config.data.path == path
+
+
+def test_hydra_habits_work():
+    config = compose(["out='a,b/${seed}'", "+seed=3", "++model.depth=7"])
+    assert (config.out, config.model.depth) == ("a,b/3", 7)
