@@ -51,8 +51,7 @@ class Adjoint(Chain):
 
     def leap(self, weights: Leaves, layer: Index, span: int, state: Leaves) -> Leaves:
         at = Operands(self.shared, weights, row(self.trail.states, layer // self.schedule.stride))
-        _, pullback = self.layer.vjp(at, lambda operands: self.layer(operands, span))
-        return pullback(state)[0].state
+        return self.layer.pull_afresh(at, state, span=span)
 
     def finish(self, incoming: Leaves, points: Leaves | None) -> tuple[Leaves, Gradients]:
         def visit(i: Index, state: Leaves, total: Leaves) -> tuple[Leaves, Leaves, Leaves]:
@@ -86,9 +85,8 @@ class BatchedAdjoint(Adjoint):
             return self.step(i, state), None, select(self.is_real(i), state, zeros_like(state))
 
         ends, _, cotangents = self.walk(visit, 1, incoming, points)
-        every_layer = jax.vmap(self.layer, in_axes=(Operands(None, 0, 0),))  # type: ignore
         at = Operands(self.shared, self.weights, self.trail.states)
-        (pulled,) = self.layer.vjp(at, every_layer)[1](cotangents)
+        pulled = self.layer.pull_all(at, cotangents)
         return ends, Gradients(pulled.shared, pulled.weights)
 
 

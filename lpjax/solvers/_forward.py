@@ -28,7 +28,7 @@ class Forward(Chain):
         return self.leap(row(self.weights, i), i, 1, state)
 
     def leap(self, weights: Leaves, layer: Index, span: int, state: Leaves) -> Leaves:
-        return self.layer(Operands(self.shared, weights, state), span)
+        return self.layer.advance(Operands(self.shared, weights, state), span=span)
 
     def finish(self, incoming: Leaves, points: Leaves | None) -> tuple[Leaves, Trail]:
         stride = self.schedule.stride

@@ -17,7 +17,7 @@ from lpjax.solvers._propagate import Guesses, Report, Setting, propagate
 from lpjax.solvers._residual import residual_dtype
 from lpjax.solvers._solution import Solution
 from lpjax.solvers._state import Leaves, PyTree, is_continuous, rows
-from lpjax.solvers._step import StepFunction, UserStep
+from lpjax.solvers._tracing import StepFunction, UserStep
 from lpjax.solvers._workload import Workload
 
 
@@ -59,13 +59,13 @@ class Problem:
             raise ValueError("u0 holds no arrays, so there is nothing for the layers to act on.")
         dt = _inputs.step_size(t_final, _inputs.count_layers(layers, weight_structure))
 
-        user_step = UserStep(step, weight_structure, state_structure)
+        platform = jax.default_backend() if mesh is None else mesh.devices.flat[0].platform
+        user_step = UserStep(step, weight_structure, state_structure, platform)
         state = user_step.settle_types(layers, state, dt)
         traced, axes = user_step.preview(layers, state, dt)
         state = vary(state, axes)
-        platform = jax.default_backend() if mesh is None else mesh.devices.flat[0].platform
         devices = 1 if mesh is None else mesh.shape[axis]
-        workload = Workload.of(traced, layers, state, platform, devices)
+        workload = Workload.of(traced, layers, state, devices)
         layout = lay_out(solver, adjoint, workload, save_states)
         return Problem(user_step, layers, state, dt, workload, layout, mesh, axis, save_states)
 

@@ -7,7 +7,7 @@ from lpjax.solvers._interface import Solver
 from lpjax.solvers._problem import Problem
 from lpjax.solvers._solution import Solution
 from lpjax.solvers._state import PyTree
-from lpjax.solvers._step import StepFunction
+from lpjax.solvers._tracing import StepFunction
 
 
 def solve(

@@ -1,26 +1,18 @@
-"""The caller's step as a closed program, and its linearisation.
+"""A traced step, and the linearisations of it that the adjoint needs."""
 
-Tracing turns whatever the step closes over into explicit arguments, which is how gradients reach
-closures through a custom VJP.
-"""
-
-import dataclasses
+import functools
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
-from jax import Array
+from jax import lax
 from jax.extend import core
 
-from lpjax.solvers._devices import unsplit, vary, varying_axes
-from lpjax.solvers._inputs import Structure, flatten, strongly_typed
-from lpjax.solvers._state import Leaves, PyTree, is_continuous, pick, put, row
-
-StepFunction = Callable[[PyTree, PyTree, Any], PyTree]
+from lpjax.solvers._convolutions import with_fast_convolutions
+from lpjax.solvers._state import Leaves, is_continuous, pick, put
 
 # Recomputing these costs less than a round trip through memory.
-CHEAP_PRIMITIVES = frozenset(
+_CHEAP_PRIMITIVES = frozenset(
     """abs add add_any and broadcast_in_dim concatenate convert_element_type copy div
     dynamic_slice eq ge gt integer_pow iota le lt max min mul ne neg not or pad pvary reshape rev
     select_n sign slice split square squeeze stop_gradient sub transpose""".split()  # noqa: SIM905
@@ -36,45 +28,37 @@ class Operands(NamedTuple):
     state: Leaves
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
 class Step:
-    jaxpr: core.Jaxpr
-    # Which operands get a gradient; known only once the solve is being differentiated.
-    wanted: Any = None
+    """One layer, as a function of all that it reads.
 
-    def __call__(self, operands: Operands, span: int = 1) -> Leaves:
-        """The next state, after a step of size `span * dt`."""
-        *closure, dt = operands.shared
-        dt = dt if span == 1 else dt * span
-        return jax.core.eval_jaxpr(self.jaxpr, closure, *operands.weights, *operands.state, dt)
+    Args:
+        wanted: which operands get a gradient; known only once the solve is being differentiated.
+
+    Attributes:
+        advance: `(operands, span=1)`, the state after a step of size `span * dt`.
+        record: `(operands)`, the next state and a tape of the costly values that `pull` needs.
+        pull: `(operands, tape, cotangent)`, the cotangents of the wanted operands.
+        pull_afresh: `(operands, cotangent, span=1)`, the state's cotangent, without a tape.
+    """
+
+    def __init__(self, jaxpr: core.Jaxpr, platform: str, wanted: Any = None) -> None:
+        self.jaxpr, self.platform, self.wanted = jaxpr, platform, wanted
+        self.has_convolution = any(
+            e.primitive is lax.conv_general_dilated_p for e in equations(jaxpr)
+        )
+        self.advance = self._traced_once(self._evaluate)
+        self.record = self._traced_once(self._record)
+        self.pull = self._traced_once(self._pull)
+        self.pull_afresh = self._traced_once(self._pull_afresh)
 
     def differentiated(self, shared: list[bool], weights: list[bool], state: Leaves) -> "Step":
         wanted = Operands(shared, weights, [is_continuous(x) for x in state])  # type: ignore
-        return dataclasses.replace(self, wanted=wanted)
+        return Step(self.jaxpr, self.platform, wanted)
 
-    def vjp(
-        self, operands: Operands, function: Callable[[Operands], Leaves]
-    ) -> tuple[Leaves, Callable[[Leaves], tuple[Operands]]]:
-        """`jax.vjp` of `function`, a form of this step, for the wanted operands alone."""
-
-        def of_wanted(wanted: Operands) -> tuple[Leaves, Leaves]:
-            state = function(Operands(*map(put, operands, self.wanted, wanted)))
-            return pick(state, self.wanted.state), state
-
-        wanted = Operands(*map(pick, operands, self.wanted))
-        _, pullback, state = jax.vjp(of_wanted, wanted, has_aux=True)
-        return state, pullback
-
-    def record(self, operands: Operands) -> tuple[Leaves, Leaves]:
-        """The next state, and a tape of the costly intermediate values that `pull` needs."""
-        state, saved, _, on_tape = self._linearise(operands)
-        return state, pick(saved, on_tape)
-
-    def pull(self, operands: Operands, tape: Leaves, cotangent: Leaves) -> Operands:
-        """The cotangents of the wanted operands."""
-        # The compiler drops this second forward pass, as the tape replaces its results.
-        _, saved, treedef, on_tape = self._linearise(operands)
-        return treedef.unflatten(put(saved, on_tape, tape))(cotangent)[0]
+    def pull_all(self, operands: Operands, cotangents: Leaves) -> Operands:
+        """`pull` for stacked layers and states at once. Shared operands get the sum."""
+        every_layer = jax.vmap(self._evaluate, in_axes=(Operands(None, 0, 0),))  # type: ignore
+        return self._vjp(every_layer, operands)[1](cotangents)[0]
 
     def coupled_axes(self) -> frozenset[Hashable]:
         """The named axes over which the step itself communicates."""
@@ -85,16 +69,55 @@ class Step:
                 axes.update(names if isinstance(names, tuple) else [names])
         return frozenset(axis for axis in axes if not isinstance(axis, int))
 
+    def _traced_once(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """A cycle calls each form of the step from many places, and `jit` shares their trace."""
+
+        def tuned(*args: Any, **options: Any) -> Any:
+            bound = functools.partial(function, **options)
+            rewrite = self.has_convolution and self.platform == "cpu"
+            return (with_fast_convolutions(bound) if rewrite else bound)(*args)
+
+        return jax.jit(tuned, static_argnames="span")
+
+    def _evaluate(self, operands: Operands, span: int = 1) -> Leaves:
+        *closure, dt = operands.shared
+        dt = dt if span == 1 else dt * span
+        return jax.core.eval_jaxpr(self.jaxpr, closure, *operands.weights, *operands.state, dt)
+
+    def _record(self, operands: Operands) -> tuple[Leaves, Leaves]:
+        state, saved, _, on_tape = self._linearise(operands)
+        return state, pick(saved, on_tape)
+
+    def _pull(self, operands: Operands, tape: Leaves, cotangent: Leaves) -> Operands:
+        # The compiler drops this second forward pass, as the tape replaces its results.
+        _, saved, treedef, on_tape = self._linearise(operands)
+        return treedef.unflatten(put(saved, on_tape, tape))(cotangent)[0]
+
+    def _pull_afresh(self, operands: Operands, cotangent: Leaves, span: int = 1) -> Leaves:
+        _, pullback = self._vjp(lambda x: self._evaluate(x, span), operands)
+        return pullback(cotangent)[0].state
+
     def _linearise(self, operands: Operands) -> tuple[Leaves, Leaves, Any, list[bool]]:
-        frugal = jax.checkpoint(lambda x: self(x), prevent_cse=False, policy=_is_costly)
-        state, pullback = self.vjp(operands, frugal)
+        frugal = jax.checkpoint(lambda x: self._evaluate(x), prevent_cse=False, policy=_is_costly)
+        state, pullback = self._vjp(frugal, operands)
         saved, treedef = jax.tree.flatten(pullback)
         at_hand = {id(x) for x in jax.tree.leaves(operands)}
         return state, saved, treedef, [id(x) not in at_hand for x in saved]
 
+    def _vjp(
+        self, function: Callable[[Operands], Leaves], operands: Operands
+    ) -> tuple[Leaves, Callable[[Leaves], tuple[Operands]]]:
+        def of_wanted(wanted: Operands) -> tuple[Leaves, Leaves]:
+            state = function(Operands(*map(put, operands, self.wanted, wanted)))
+            return pick(state, self.wanted.state), state
+
+        wanted = Operands(*map(pick, operands, self.wanted))
+        _, pullback, state = jax.vjp(of_wanted, wanted, has_aux=True)
+        return state, pullback
+
 
 def _is_costly(primitive: core.Primitive, *_: Any, **__: Any) -> bool:
-    return primitive.name not in CHEAP_PRIMITIVES
+    return primitive.name not in _CHEAP_PRIMITIVES
 
 
 def equations(jaxpr: core.Jaxpr) -> Iterator[core.JaxprEqn]:
@@ -103,78 +126,3 @@ def equations(jaxpr: core.Jaxpr) -> Iterator[core.JaxprEqn]:
         yield equation
         for inner in core.jaxprs_in_params(equation.params):
             yield from equations(inner)
-
-
-@dataclasses.dataclass(frozen=True)
-class UserStep:
-    """The caller's step, on flat arrays."""
-
-    function: StepFunction
-    weights: Structure
-    state: Structure
-
-    def settle_types(self, layers: Leaves, state: Leaves, dt: Array) -> Leaves:
-        """Give Python numbers in `u0` the type that the step turns them into, as a scan does."""
-        if not any(jax.typeof(x).weak_type for x in state):
-            return state
-        results = jax.eval_shape(lambda: self._apply(row(unsplit(layers), 0), state, dt))
-        return [
-            strongly_typed(x, jnp.result_type(x, result.dtype))
-            for x, result in zip(state, results, strict=True)
-        ]
-
-    def preview(self, layers: Leaves, state: Leaves, dt: Array) -> tuple[Step, frozenset[Hashable]]:
-        """Check the step without computing anything. Also says where its states will vary."""
-        found = []
-
-        def look() -> None:
-            step, operands = self.trace(layers, state, dt)
-            found.append((step, varying_axes(operands.state)))
-
-        jax.eval_shape(look)
-        return found[0]
-
-    def trace(self, layers: Leaves, state: Leaves, dt: Array) -> tuple[Step, Operands]:
-        """The closed step, and its operands with the types that it was traced for."""
-        axes = varying_axes(state)
-        while True:
-            # Casting here keeps a sum over devices out of every layer's VJP.
-            layers, state, dt = vary((layers, state, dt), axes)
-            program = jax.make_jaxpr(lambda *args: self._checked(*args))(
-                row(unsplit(layers), 0), state, dt
-            )
-            reached = axes.union(*(aval.manual_axis_type.varying for aval in program.out_avals))
-            if reached == axes:
-                shared = [*map(jnp.asarray, program.consts), dt]
-                return Step(program.jaxpr), Operands(shared, layers, state)
-            axes = reached
-
-    def _apply(self, weights: Leaves, state: Leaves, dt: Array) -> Leaves:
-        result = self.function(self.weights.build(weights), self.state.build(state), dt)
-        leaves, structure = flatten(result, "the step's result")
-        if structure.treedef != self.state.treedef:
-            raise TypeError(
-                f"step must return a state with the structure of u0, {self.state.treedef}, but "
-                f"returned {structure.treedef}. Unlike the body of a scan, it returns the next "
-                "state alone."
-            )
-        return leaves
-
-    def _checked(self, weights: Leaves, state: Leaves, dt: Array) -> Leaves:
-        results = []
-        for name, old, new in zip(
-            self.state.names, state, self._apply(weights, state, dt), strict=True
-        ):
-            if new.shape != old.shape:
-                raise ValueError(
-                    f"step changes the shape of {name} from {old.shape} to {new.shape}. Layers "
-                    "that reshape the state belong before or after the solve."
-                )
-            dtype = jnp.result_type(new, old) if jax.typeof(new).weak_type else new.dtype
-            if dtype != old.dtype:
-                raise TypeError(
-                    f"step changes the dtype of {name} from {old.dtype} to {dtype}. Give u0, "
-                    "params and t_final matching dtypes, or cast the step's result."
-                )
-            results.append(strongly_typed(new, dtype))
-        return vary(results, varying_axes(state))

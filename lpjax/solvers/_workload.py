@@ -23,17 +23,16 @@ class Workload:
     has_convolution: bool
 
     @staticmethod
-    def of(step: Step, layers: Leaves, state: Leaves, platform: str, devices: int) -> "Workload":
+    def of(step: Step, layers: Leaves, state: Leaves, devices: int) -> "Workload":
         depth = len(layers[0])
-        program = list(equations(step.jaxpr))
         return Workload(
             depth=depth,
-            platform=platform,
+            platform=step.platform,
             devices=devices,
             state_bytes=sum(map(_bytes, state)),
             weight_bytes=sum(map(_bytes, layers)) // depth,
-            flops=sum(map(_flops, program)),
-            has_convolution=any(e.primitive.name == "conv_general_dilated" for e in program),
+            flops=sum(map(_flops, equations(step.jaxpr))),
+            has_convolution=step.has_convolution,
         )
 
 

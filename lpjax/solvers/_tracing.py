@@ -1,0 +1,96 @@
+"""Checking the caller's step, and tracing it into a closed program.
+
+Tracing turns whatever the step closes over into explicit arguments, which is how gradients reach
+closures through a custom VJP.
+"""
+
+import dataclasses
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from lpjax.solvers._devices import unsplit, vary, varying_axes
+from lpjax.solvers._inputs import Structure, flatten, strongly_typed
+from lpjax.solvers._state import Leaves, PyTree, row
+from lpjax.solvers._step import Operands, Step
+
+StepFunction = Callable[[PyTree, PyTree, Any], PyTree]
+
+
+@dataclasses.dataclass(frozen=True)
+class UserStep:
+    """The caller's step, on flat arrays."""
+
+    function: StepFunction
+    weights: Structure
+    state: Structure
+    platform: str
+
+    def settle_types(self, layers: Leaves, state: Leaves, dt: Array) -> Leaves:
+        """Give Python numbers in `u0` the type that the step turns them into, as a scan does."""
+        if not any(jax.typeof(x).weak_type for x in state):
+            return state
+        results = jax.eval_shape(lambda: self._apply(row(unsplit(layers), 0), state, dt))
+        return [
+            strongly_typed(x, jnp.result_type(x, result.dtype))
+            for x, result in zip(state, results, strict=True)
+        ]
+
+    def preview(self, layers: Leaves, state: Leaves, dt: Array) -> tuple[Step, frozenset[Hashable]]:
+        """Check the step without computing anything. Also says where its states will vary."""
+        found = []
+
+        def look() -> None:
+            step, operands = self.trace(layers, state, dt)
+            found.append((step, varying_axes(operands.state)))
+
+        jax.eval_shape(look)
+        return found[0]
+
+    def trace(self, layers: Leaves, state: Leaves, dt: Array) -> tuple[Step, Operands]:
+        """The closed step, and its operands with the types that it was traced for."""
+        axes = varying_axes(state)
+        while True:
+            # Casting here keeps a sum over devices out of every layer's VJP.
+            layers, state, dt = vary((layers, state, dt), axes)
+            program = jax.make_jaxpr(lambda *args: self._checked(*args))(
+                row(unsplit(layers), 0), state, dt
+            )
+            reached = axes.union(*(aval.manual_axis_type.varying for aval in program.out_avals))
+            if reached == axes:
+                shared = [*map(jnp.asarray, program.consts), dt]
+                return Step(program.jaxpr, self.platform), Operands(shared, layers, state)
+            axes = reached
+
+    def _apply(self, weights: Leaves, state: Leaves, dt: Array) -> Leaves:
+        result = self.function(self.weights.build(weights), self.state.build(state), dt)
+        leaves, structure = flatten(result, "the step's result")
+        if structure.treedef != self.state.treedef:
+            raise TypeError(
+                f"step must return a state with the structure of u0, {self.state.treedef}, but "
+                f"returned {structure.treedef}. Unlike the body of a scan, it returns the next "
+                "state alone."
+            )
+        return leaves
+
+    def _checked(self, weights: Leaves, state: Leaves, dt: Array) -> Leaves:
+        results = []
+        for name, old, new in zip(
+            self.state.names, state, self._apply(weights, state, dt), strict=True
+        ):
+            if new.shape != old.shape:
+                raise ValueError(
+                    f"step changes the shape of {name} from {old.shape} to {new.shape}. Layers "
+                    "that reshape the state belong before or after the solve."
+                )
+            dtype = jnp.result_type(new, old) if jax.typeof(new).weak_type else new.dtype
+            if dtype != old.dtype:
+                raise TypeError(
+                    f"step changes the dtype of {name} from {old.dtype} to {dtype}. Give u0, "
+                    "params and t_final matching dtypes, or cast the step's result."
+                )
+            results.append(strongly_typed(new, dtype))
+        return vary(results, varying_axes(state))
