@@ -1,11 +1,14 @@
 """Choose the sub-command, and turn its failures into one message and a status."""
 
+import _thread
 import importlib
 import os
 import sys
+import threading
 from importlib.metadata import version
 
 _COMMANDS = ("train", "bench")
+_INTERRUPTED = 130
 _USAGE = """\
 usage: lpjax COMMAND [ARGUMENT ...]
 
@@ -18,11 +21,22 @@ commands:
 
 def main(argv: list[str] | None = None) -> int:
     """Run a command line, by default the process's own, and return its exit status."""
+    if argv is not None:
+        return _run(argv)
+    sys.unraisablehook = _repeat_lost_interrupt
+    status = _run(sys.argv[1:])
+    if status == _INTERRUPTED:
+        sys.stdout.flush()
+        os._exit(status)  # A normal exit crashes if XLA is still compiling on another thread.
+    return status
+
+
+def _run(argv: list[str]) -> int:
     try:
-        _dispatch(*(sys.argv[1:] if argv is None else argv))
+        _dispatch(*argv)
     except KeyboardInterrupt:
         print("lpjax: interrupted", file=sys.stderr)
-        return 130
+        return _INTERRUPTED
     except (ValueError, OSError, FloatingPointError, MemoryError) as error:
         if os.environ.get("LPJAX_TRACEBACK") == "1":
             raise
@@ -41,3 +55,11 @@ def _dispatch(command: str = "--help", *arguments: str) -> None:
         importlib.import_module(f"lpjax.cli._{command}").run(list(arguments))
     else:
         raise ValueError(f"Unknown command {command!r}. Choose from {', '.join(_COMMANDS)}.")
+
+
+def _repeat_lost_interrupt(lost: "sys.UnraisableHookArgs") -> None:
+    """Python drops a Ctrl-C that lands in JAX's garbage-collector callback, so send it again."""
+    if lost.exc_type is KeyboardInterrupt:
+        threading.Timer(0.05, _thread.interrupt_main).start()
+    else:
+        sys.__unraisablehook__(lost)

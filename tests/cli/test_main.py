@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import pytest
 
 from lpjax.cli import main
@@ -23,3 +26,25 @@ def test_traceback_on_request(monkeypatch):
     monkeypatch.setenv("LPJAX_TRACEBACK", "1")
     with pytest.raises(ValueError, match="trian"):
         main(["trian"])
+
+
+def test_interrupt_inside_a_finaliser_is_not_lost():
+    code = """
+import signal, time
+from lpjax.cli import _main
+
+class Interrupted:
+    def __del__(self):
+        raise KeyboardInterrupt
+
+def command():
+    Interrupted()
+    for _ in range(500):
+        time.sleep(0.01)
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+_main._dispatch = command
+_main.main()
+"""
+    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert (result.returncode, result.stderr) == (130, "lpjax: interrupted\n")
