@@ -164,6 +164,8 @@ class Config:
             raise ValueError("out must name a folder.")
         if not 0 <= self.seed < 2**32:
             raise ValueError(f"seed must be from 0 to 2**32 - 1, got {self.seed}.")
+        if self.model.width < 1:
+            raise ValueError(f"model.width must be at least 1, got {self.model.width}.")
         if not 1 <= self.devices <= _MAX_DEVICES:
             raise ValueError(f"devices must be from 1 to {_MAX_DEVICES}, got {self.devices}.")
 

@@ -81,6 +81,7 @@ def test_help_shows_the_keys_and_writes_nothing(tmp_path, monkeypatch, capsys):
         ("model.depth=deep", "model.depth"),
         ("model.depth=(", "model.depth"),
         ("model.depth=0", "depth"),
+        ("model.width=0", "model.width"),
         ("model.activation=tan", "'tan'"),
         ("seed=1,2", "seed=1,2"),
         ("seed=-1", "seed"),

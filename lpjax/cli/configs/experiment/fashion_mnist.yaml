@@ -8,6 +8,6 @@ experiment: fashion_mnist
 optimizer:
   learning_rate: 0.005
 train:
-  steps: 4000
+  steps: 3000
   batch_size: 32
   validate_every: 500
