@@ -4,6 +4,28 @@
 `lpjax.layers`, `lpjax.models`, `lpjax.data` and `lpjax.training`, which are imported separately.
 """
 
-from lpjax.solvers import MGRIT, Auto, Gradient, Serial, Solution, Solver, solve, value_and_grad
+from lpjax.solvers import (
+    MGRIT,
+    Auto,
+    Gradient,
+    Plan,
+    Serial,
+    Solution,
+    Solver,
+    plan,
+    solve,
+    value_and_grad,
+)
 
-__all__ = ["MGRIT", "Auto", "Gradient", "Serial", "Solution", "Solver", "solve", "value_and_grad"]
+__all__ = [
+    "MGRIT",
+    "Auto",
+    "Gradient",
+    "Plan",
+    "Serial",
+    "Solution",
+    "Solver",
+    "plan",
+    "solve",
+    "value_and_grad",
+]

@@ -4,8 +4,20 @@ from lpjax.solvers._auto import Auto
 from lpjax.solvers._gradient import Gradient, value_and_grad
 from lpjax.solvers._interface import Solver
 from lpjax.solvers._mgrit import MGRIT
+from lpjax.solvers._plan import Plan, plan
 from lpjax.solvers._serial import Serial
 from lpjax.solvers._solution import Solution
 from lpjax.solvers._solve import solve
 
-__all__ = ["MGRIT", "Auto", "Gradient", "Serial", "Solution", "Solver", "solve", "value_and_grad"]
+__all__ = [
+    "MGRIT",
+    "Auto",
+    "Gradient",
+    "Plan",
+    "Serial",
+    "Solution",
+    "Solver",
+    "plan",
+    "solve",
+    "value_and_grad",
+]

@@ -28,7 +28,7 @@ from lpjax.solvers._state import (
 from lpjax.solvers._step import Operands
 
 # Up to this many layers are recomputed in straight-line code, which needs no buffers.
-_LONGEST_UNROLLED_RUN = 8
+LONGEST_UNROLLED_RUN = 8
 
 
 class Gradients(NamedTuple):
@@ -60,6 +60,13 @@ class Adjoint(Chain):
 
         ends, shared, weights = self.walk(visit, 1, incoming, points, self._no_gradient())
         return ends, Gradients(shared, weights)
+
+    def lag(self, gradients: Gradients, earlier: Leaves) -> Gradients:
+        """`gradients`, with those of each interval's last step taken from `earlier` C-points."""
+        _, lagged = self.finish(self.incoming(earlier), earlier)
+        lands_on_point = indices(self.length) % (self.length // len(earlier[0])) == 0
+        weights = jax.vmap(select)(lands_on_point, lagged.weights, gradients.weights)
+        return gradients._replace(weights=weights)
 
     def _recorded(self, i: Index) -> tuple[Operands, Leaves]:
         weights, state, tape = row((self.weights, *self.trail), self.first_layer(i))
@@ -129,7 +136,7 @@ class RecomputingAdjoint(Adjoint):
 
         steps = j * stride + indices(stride)[::-1]
         kept = row(self.trail.states, self.first_layer(j, stride) // stride)
-        unroll = stride <= _LONGEST_UNROLLED_RUN
+        unroll = stride <= LONGEST_UNROLLED_RUN
         _, replayed = lax.scan(replay, kept, steps, unroll=unroll)
         (state, total), weights = lax.scan(
             reverse, (state, total), (steps, replayed), reverse=True, unroll=unroll

@@ -28,12 +28,10 @@ class Schedule:
     Attributes:
         vectorize: run independent layers in one `vmap` rather than one after another.
         stride: keep every `stride`-th state for the backward pass, and recompute the rest.
-        unroll: layers per trip of the loops that visit them one by one.
     """
 
     vectorize: bool
     stride: int = 1
-    unroll: int = 1
 
 
 def repeat(advance: Advance, first: Index, count: int, state: Leaves) -> Leaves:
@@ -133,9 +131,9 @@ class Chain(abc.ABC):
         per_interval = runs // count
 
         def scan(body: Callable[..., PyTree], carry: PyTree, order: Array) -> PyTree:
-            backward, unroll = self.ring.backward, self.schedule.unroll
+            backward = self.ring.backward
             order = order[::-1] if backward else order
-            return lax.scan(body, carry, order, reverse=backward, unroll=unroll)
+            return lax.scan(body, carry, order, reverse=backward)
 
         def body(carry: PyTree, j: Index) -> PyTree:
             state, total, output = visit(j, *carry)

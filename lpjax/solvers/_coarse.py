@@ -7,33 +7,32 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from lpjax.solvers._chain import Advance, Chain, indices
-from lpjax.solvers._state import Index, Leaves, is_continuous, row
+from lpjax.solvers._state import Index, Leaves, is_continuous, pick, put, row
 
 Rule = Callable[[Chain, int], Advance]
 
 
 def inject(chain: Chain, span: int) -> Advance:
     """A long step with the first layer's weights."""
-
-    def advance(i: Index, state: Leaves) -> Leaves:
-        layer = chain.first_layer(i, span)
-        return chain.leap(row(chain.weights, layer), layer, span, state)
-
-    return advance
+    return _long_step(chain, span, [False] * len(chain.weights))
 
 
 def mean(chain: Chain, span: int) -> Advance:
     """A long step with the averaged weights. Integers and keys are the first layer's."""
+    return _long_step(chain, span, [is_continuous(x) for x in chain.weights])
 
-    def average(x: Array) -> Array:
-        grouped = x.reshape(len(x) // span, span, *x.shape[1:])
-        return grouped.mean(1) if is_continuous(x) else grouped[:, 0]
 
-    averages = [average(x) for x in chain.weights]
+def _long_step(chain: Chain, span: int, averaged: list[bool]) -> Advance:
+    if chain.layer.uneven:
+        averaged = [*averaged[:-1], True]  # `span` times the mean size covers the whole interval
+    averages = [
+        x.reshape(len(x) // span, span, *x.shape[1:]).mean(1) for x in pick(chain.weights, averaged)
+    ]
 
     def advance(i: Index, state: Leaves) -> Leaves:
         layer = chain.first_layer(i, span)
-        return chain.leap(row(averages, layer // span), layer, span, state)
+        weights = put(row(chain.weights, layer), averaged, row(averages, layer // span))
+        return chain.leap(weights, layer, span, state)
 
     return advance
 

@@ -1,4 +1,4 @@
-"""The multilevel FAS V-cycle.
+"""The multilevel FAS cycle.
 
 A level solves `u[i + 1] = step(i, u[i]) + forcing[i]`, with no forcing on the finest. Its C-points
 are the states at the ends of its intervals, and they are the states of the next level.
@@ -8,44 +8,65 @@ import dataclasses
 import math
 from typing import NamedTuple
 
-import jax
+import jax.numpy as jnp
 from jax import Array, lax
 
 from lpjax.solvers._chain import Advance, Chain, indices, repeat
-from lpjax.solvers._state import Index, Leaves, add, merge_leading, row, rows, subtract
+from lpjax.solvers._state import (
+    Index,
+    Leaves,
+    add,
+    blend,
+    merge_leading,
+    row,
+    rows,
+    select,
+    subtract,
+)
 
 
 @dataclasses.dataclass(frozen=True)
 class Level:
-    """One level of the hierarchy, on one device. The coarsest has a single interval."""
+    """One level of the hierarchy, on one device."""
 
     step: Advance
     length: int
     factor: int
-    c_relaxations: int = 0
+    c_relaxations: int
+    c_weight: float
+    keeps_images: bool  # see `Iterate`
 
     def forced(self, forcing: Leaves | None) -> Advance:
         return lambda i, state: add(self.step(i, state), row(forcing, i))
 
     def trace(
-        self, interval: Index, state: Leaves, forcing: Leaves | None
+        self, steps: Array, state: Leaves, forcing: Leaves | None, points: Leaves | None = None
     ) -> tuple[Leaves, Leaves]:
-        """Cross one interval. Returns every state reached, and each before its forcing."""
+        """Take `steps`, but land on `points` at the end of each interval.
+
+        Returns every state reached, and the result of every step before its forcing.
+        """
 
         def advance(state: Leaves, i: Index) -> tuple[Leaves, tuple[Leaves, Leaves]]:
             image = self.step(i, state)
             state = add(image, row(forcing, i))
+            if points is not None:
+                interval, place = (
+                    lax.div(i, jnp.int32(self.factor)),
+                    lax.rem(i, jnp.int32(self.factor)),
+                )
+                state = select(place == self.factor - 1, row(points, interval), state)
             return state, (state, image)
 
-        return lax.scan(advance, state, interval * self.factor + indices(self.factor))[1]
+        return lax.scan(advance, state, steps)[1]
 
 
 class Iterate(NamedTuple):
     """The C-points of a level.
 
     `images[k]` holds the steps of the level `k + 1` below, taken from their current states. The
-    coarse solve yields them for free and the next cycle needs them, unless a C-relaxation moves
-    the points in between; then, or where they are not yet known, the entry is None.
+    coarse solve yields them for free and the next cycle needs them. The entry is None where the
+    steps are cheaper to repeat than to keep, or a C-relaxation moves the points in between.
     """
 
     points: Leaves
@@ -56,6 +77,8 @@ class Iterate(NamedTuple):
 class Hierarchy:
     chain: Chain
     levels: tuple[Level, ...]
+    f_cycles: bool
+    solves_coarsest: bool
 
     def dependent_steps(self) -> int:
         """The longest run of steps in one cycle that must wait for each other."""
@@ -63,18 +86,21 @@ class Hierarchy:
         sweeps = sum(level.factor * (level.c_relaxations + 2) for level in finer) - finer[0].factor
         return sweeps + self.chain.depth // math.prod(level.factor for level in finer)
 
-    def first_guess(self) -> Iterate:
-        """Solve the coarsest level alone, and fill in the others from it."""
-        iterate = self._solve_coarsest(None)
-        for level in range(len(self.levels) - 2, 0, -1):
-            iterate = self._interpolate(level, iterate, None)
-        return iterate
+    def first_guess(self, level: int = 1) -> Iterate:
+        """Solve the coarsest level alone, and fill in the others from it, up to `level`."""
+        if level < len(self.levels) - 1:
+            below = self._improve(level, self.first_guess(level + 1), None)
+            return self._interpolate(level, below, None)
+        return self._coarsest(self.constant(self.chain.start, self.levels[level].length), None)
+
+    def constant(self, state: Leaves, count: int) -> Leaves:
+        return [jnp.broadcast_to(x, (count, *x.shape)) for x in state]
 
     def resume(self, points: Leaves) -> Iterate:
         """An iterate that starts from the given finest-level C-points."""
         images, states = [], points
         for level in range(1, len(self.levels)):
-            reusable = self._keeps_images(level)
+            reusable = self.levels[level].keeps_images
             images.append(self._images(level, states) if reusable else None)
             states = self._restrict(level, states)
         return Iterate(points, tuple(images))
@@ -90,45 +116,63 @@ class Hierarchy:
 
         return self.chain.each_interval(cross, points)
 
-    def cycle(
-        self, iterate: Iterate, ends: Leaves, level: int = 0, forcing: Leaves | None = None
-    ) -> Iterate:
-        """One V-cycle. `ends` is `relax(iterate.points)`, which the caller has at hand."""
-        points, (images, *deeper) = iterate
+    def smooth(
+        self, points: Leaves, ends: Leaves, level: int = 0, forcing: Leaves | None = None
+    ) -> tuple[Leaves, Leaves]:
+        """The level's C-relaxations, each with its F-relaxation. `ends` is `relax(points)`."""
         for _ in range(self.levels[level].c_relaxations):
-            points = ends
+            points = blend(points, ends, self.levels[level].c_weight)
             ends = self.relax(points, level, forcing)
+        return points, ends
 
+    def correct(self, iterate: Iterate, ends: Leaves, level: int = 0) -> Iterate:
+        """Replace the C-points by the solution of the next level's problem."""
+        points, (images, *deeper) = iterate
         coarse = level + 1
-        coarse_forcing = subtract(ends, self._images(coarse, points) if images is None else images)
+        forcing = subtract(ends, self._images(coarse, points) if images is None else images)
         if coarse == len(self.levels) - 1:
-            return self._solve_coarsest(coarse_forcing)
-        below = Iterate(self._restrict(coarse, points), tuple(deeper))
-        coarse_ends = self.relax(below.points, coarse, coarse_forcing)
-        below = self.cycle(below, coarse_ends, coarse, coarse_forcing)
-        return self._interpolate(coarse, below, coarse_forcing)
+            return self._coarsest(points, forcing)
+        below = self._cycle(coarse, Iterate(self._restrict(coarse, points), tuple(deeper)), forcing)
+        return self._interpolate(coarse, self._improve(coarse, below, forcing), forcing)
 
-    def _solve_coarsest(self, forcing: Leaves | None) -> Iterate:
-        level = self.levels[-1]
+    def _cycle(self, level: int, iterate: Iterate, forcing: Leaves | None) -> Iterate:
+        ends = self.relax(iterate.points, level, forcing)
+        points, ends = self.smooth(iterate.points, ends, level, forcing)
+        return self.correct(iterate._replace(points=points), ends, level)
+
+    def _improve(self, level: int, iterate: Iterate, forcing: Leaves | None) -> Iterate:
+        """What makes an F-cycle: a V-cycle from each coarse level on the way up."""
+        if not self.f_cycles:
+            return iterate
+        return dataclasses.replace(self, f_cycles=False)._cycle(level, iterate, forcing)
+
+    def _coarsest(self, states: Leaves, forcing: Leaves | None) -> Iterate:
+        last, level = len(self.levels) - 1, self.levels[-1]
+        if not self.solves_coarsest:
+            points = self._restrict(last, states)
+            for _ in range(max(level.c_relaxations, 1)):
+                points = blend(points, self.relax(points, last, forcing), level.c_weight)
+            return self._interpolate(last, Iterate(points, ()), forcing)
         incoming = self.chain.ring.relay(
             lambda state: repeat(level.forced(forcing), 0, level.length, state), self.chain.start
         )
-        states, images = level.trace(0, incoming, forcing)
-        return Iterate(states, (images if self._keeps_images(len(self.levels) - 1) else None,))
+        states, images = level.trace(indices(level.length), incoming, forcing)
+        return Iterate(states, (images if level.keeps_images else None,))
 
     def _interpolate(self, level: int, below: Iterate, forcing: Leaves | None) -> Iterate:
         """F-relax `level` from its C-points. All its states are the C-points of the one above."""
-        this = self.levels[level]
-        states, images = self.chain.each_interval(
-            lambda i, state: this.trace(i, state, forcing), below.points
-        )
+        this, points = self.levels[level], below.points
 
-        def keep_c_points(states: Array, points: Array) -> Array:
-            return lax.dynamic_update_slice_in_dim(states, points[:, None], this.factor - 1, 1)
+        def interval(i: Index, state: Leaves) -> tuple[Leaves, Leaves]:
+            return this.trace(i * this.factor + indices(this.factor), state, forcing, points)
 
-        states = merge_leading(jax.tree.map(keep_c_points, states, below.points))
-        images = merge_leading(images) if self._keeps_images(level) else None
-        return Iterate(states, (images, *below.images))
+        if self.chain.schedule.vectorize:
+            states, images = merge_leading(self.chain.each_interval(interval, points))
+        else:
+            # One flat loop, because nested scans would copy every result twice.
+            incoming = self.chain.incoming(points)
+            states, images = this.trace(indices(this.length), incoming, forcing, points)
+        return Iterate(states, (images if this.keeps_images else None, *below.images))
 
     def _restrict(self, level: int, states: Leaves) -> Leaves:
         factor = self.levels[level].factor
@@ -136,6 +180,3 @@ class Hierarchy:
 
     def _images(self, level: int, states: Leaves) -> Leaves:
         return self.chain.each_interval(self.levels[level].step, states)
-
-    def _keeps_images(self, level: int) -> bool:
-        return not any(finer.c_relaxations for finer in self.levels[:level])

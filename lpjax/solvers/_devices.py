@@ -176,6 +176,7 @@ def distribute(
         blocks, shares = body(ring, split, shared)
         return blocks, ring.total(shares)
 
+    mesh = _typed_like_its_arrays(mesh, (split, shared))
     if mesh.axis_types[mesh.axis_names.index(axis)] == AxisType.Explicit:
         split = jax.tree.map(lambda x: _with_leading(x, mesh, axis), split)
     specs = (PartitionSpec(axis), PartitionSpec())
@@ -183,6 +184,18 @@ def distribute(
     return jax.shard_map(
         on_device, mesh=mesh, in_specs=specs, out_specs=specs, axis_names={axis}, check_vma=False
     )(split, shared)
+
+
+def _typed_like_its_arrays(mesh: Mesh, arrays: PyTree) -> Mesh:
+    """The same devices, with explicit axes only where the caller's context or arrays have them."""
+    in_use = [jax.typeof(x).sharding.mesh for x in jax.tree.leaves(arrays)]
+    explicit = {
+        name for m in (jax.sharding.get_abstract_mesh(), *in_use) for name in m.explicit_axes
+    }
+    types = tuple(
+        AxisType.Explicit if name in explicit else AxisType.Auto for name in mesh.axis_names
+    )
+    return Mesh(mesh.devices, mesh.axis_names, axis_types=types)
 
 
 def _inside_manual_map(

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from lpjax.solvers._state import Leaves, PyTree
+from lpjax.solvers._state import Leaves, PyTree, is_continuous
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,6 +65,18 @@ def step_size(t_final: Any, depth: int) -> Array:
     if end.ndim:
         raise ValueError(f"t_final must be a scalar, but has shape {end.shape}.")
     return jnp.asarray(float(t_final) / depth) if isinstance(t_final, int | float) else end / depth
+
+
+def step_sizes(times: Any, depth: int, state: Leaves) -> Array:
+    """Each layer's own `dt`, in the state's precision."""
+    points = _as_array(times, "times")
+    if points.shape != (depth + 1,):
+        raise ValueError(
+            f"times needs one entry for each of the {depth + 1} states of {depth} layers, but has "
+            f"shape {points.shape}."
+        )
+    floats = [jnp.finfo(x.dtype).dtype for x in state if is_continuous(x)]
+    return jnp.diff(points).astype(min(floats, key=lambda d: d.itemsize, default=float))
 
 
 def strongly_typed(x: Array, dtype: Any = None) -> Array:

@@ -58,6 +58,10 @@ class Method(Solver):
         """The coarsening factors, finest first. Each device's block is a multiple of them all."""
 
     @abc.abstractmethod
+    def _most_sweeps(self) -> int:
+        """How often, at worst, a pass goes through every layer."""
+
+    @abc.abstractmethod
     def _history_length(self) -> int:
         """The length of `Progress.residuals`."""
 

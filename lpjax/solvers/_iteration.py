@@ -1,20 +1,17 @@
-"""When to stop cycling, and what to do about a solve that has not converged."""
+"""The loops that repeat a cycle, and when they stop."""
 
 import dataclasses
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from lpjax.solvers._chain import Chain, indices
 from lpjax.solvers._cycle import Hierarchy, Iterate
 from lpjax.solvers._devices import vary, varying_axes
 from lpjax.solvers._interface import Progress
-from lpjax.solvers._residual import residual, rounding_level
-from lpjax.solvers._state import Index, Leaves, select, zeros_like
+from lpjax.solvers._residual import RELATIVE_NORMS, residual, rounding_level
+from lpjax.solvers._state import Leaves
 
 # Cycles in a row that may fail to halve the residual before the serial sweep takes over.
 _PATIENCE = 3
@@ -22,6 +19,40 @@ _PATIENCE = 3
 _ROUNDING_ALLOWANCE = 16
 # In half precision the rounding level of a deep network would pass any guess at all.
 _LOOSEST_DEFAULT = 2.0**-8
+
+
+@dataclasses.dataclass(frozen=True)
+class Stopping:
+    max_iterations: int
+    rtol: float | None
+    atol: float | None
+    norm: str
+    can_give_up: bool
+
+    @property
+    def has_tolerance(self) -> bool:
+        return self.rtol != 0 or bool(self.atol)
+
+    def is_met(self, chain: Chain, size: Array, first: Array, stalled: Array | bool) -> Array:
+        """Whether a residual is small enough. `first` is the first one that was measured."""
+        if self.norm not in RELATIVE_NORMS:
+            bound = jnp.maximum(self.atol or 0, (self.rtol or 0) * jnp.nan_to_num(first, posinf=0))
+            return size <= bound
+        if self.rtol is not None:
+            return size <= self.rtol
+        # Working precision: the rounding level, or near it and no longer falling.
+        floor = rounding_level(chain) * jnp.where(stalled, _ROUNDING_ALLOWANCE, 1)
+        return size <= jnp.minimum(floor, _LOOSEST_DEFAULT)
+
+    def advanced(self, progress: Progress, size: Array, converged: Array) -> Progress:
+        """`progress` after one more cycle."""
+        done = progress.iterations
+        history = jnp.where(indices(self.max_iterations) == done, size, progress.residuals)
+        return Progress(done + 1, history, size, converged)
+
+    def begun(self, size: Array, converged: Array) -> Progress:
+        history = jnp.full(self.max_iterations, jnp.nan, size.dtype)
+        return vary(Progress(jnp.int32(0), history, size, converged), varying_axes(size))
 
 
 class _Loop(NamedTuple):
@@ -32,23 +63,10 @@ class _Loop(NamedTuple):
     stalls: Array  # cycles since then
 
 
-@dataclasses.dataclass(frozen=True)
-class Stopping:
-    max_iterations: int
-    rtol: float | None
-    can_give_up: bool
-
-    def is_met(self, chain: Chain, norm: Array, stalled: Array | bool) -> Array:
-        if self.rtol is not None:
-            return norm <= self.rtol
-        # Working precision: the rounding level, or near it and no longer falling.
-        floor = rounding_level(chain) * jnp.where(stalled, _ROUNDING_ALLOWANCE, 1)
-        return norm <= jnp.minimum(floor, _LOOSEST_DEFAULT)
-
-
-def iterate_to_tolerance(
+def check_after_cycles(
     hierarchy: Hierarchy, iterate: Iterate, stopping: Stopping
 ) -> tuple[Leaves, Progress]:
+    """Cycle until an iterate passes. The sweep that checks one also begins the next cycle."""
     chain = hierarchy.chain
     # Each cycle makes one more interval exact, so further ones could only stir the rounding.
     limit = min(stopping.max_iterations, chain.depth // hierarchy.levels[0].factor)
@@ -61,86 +79,67 @@ def iterate_to_tolerance(
         return ~loop.progress.converged & (done < limit) & ~hopeless
 
     def cycle(loop: _Loop) -> _Loop:
-        iterate = hierarchy.cycle(loop.iterate, loop.ends)
+        points, ends = hierarchy.smooth(loop.iterate.points, loop.ends)
+        iterate = hierarchy.correct(loop.iterate._replace(points=points), ends)
         ends = hierarchy.relax(iterate.points)
-        norm, done = residual(chain, iterate.points, ends), loop.progress.iterations
-        halved = norm < loop.best / 2
-        converged = stopping.is_met(chain, norm, ~halved | (done + 1 == limit))
-        history = jnp.where(indices(stopping.max_iterations) == done, norm, loop.progress.residuals)
-        return _Loop(
-            iterate,
-            ends,
-            Progress(done + 1, history, norm, converged),
-            jnp.where(halved, norm, loop.best),
-            jnp.where(halved, 0, loop.stalls + 1),
+        size = residual(chain, stopping.norm, iterate.points, ends)
+        halved = size < loop.best / 2
+        stalled = ~halved | (loop.progress.iterations + 1 == limit)
+        progress = stopping.advanced(
+            loop.progress, size, stopping.is_met(chain, size, first, stalled)
         )
+        best, stalls = jnp.where(halved, size, loop.best), jnp.where(halved, 0, loop.stalls + 1)
+        return _Loop(iterate, ends, progress, best, stalls)
 
     ends = hierarchy.relax(iterate.points)
-    norm = residual(chain, iterate.points, ends)
-    history = jnp.full(stopping.max_iterations, jnp.nan, norm.dtype)
-    progress = Progress(jnp.int32(0), history, norm, stopping.is_met(chain, norm, False))
-    # The first guess does not count as progress to beat: one cycle may well raise its residual.
-    counters = vary((progress, jnp.full_like(norm, jnp.inf), jnp.int32(0)), varying_axes(norm))
-    loop = lax.while_loop(unfinished, cycle, _Loop(iterate, ends, *counters))
+    first = residual(chain, stopping.norm, iterate.points, ends)
+    progress = stopping.begun(first, stopping.is_met(chain, first, first, False))
+    # The first guess is no record to beat: one cycle may well raise its residual.
+    start = _Loop(iterate, ends, progress, jnp.full_like(first, jnp.inf), progress.iterations)
+    loop = lax.while_loop(unfinished, cycle, start)
     return loop.iterate.points, loop.progress
 
 
-def iterate_exactly(hierarchy: Hierarchy, iterate: Iterate, count: int) -> tuple[Leaves, Array]:
-    """Run `count` cycles. Returns the C-points, and the residual before each cycle."""
+def check_during_cycles(
+    hierarchy: Hierarchy, iterate: Iterate, stopping: Stopping
+) -> tuple[Leaves, Leaves, Progress]:
+    """Cycle until one finds a small residual before its coarse correction, and finish that one.
+
+    Returns the last C-points, those from before their correction, and the progress.
+    """
+    chain = hierarchy.chain
+
+    def unfinished(loop: tuple[Iterate, Leaves, Progress]) -> Array:
+        done, _, size, converged = loop[2]
+        settled = (converged & stopping.has_tolerance) | jnp.isinf(size)
+        return (done < stopping.max_iterations) & ((done == 0) | ~settled)
+
+    def cycle(loop: tuple[Iterate, Leaves, Progress]) -> tuple[Iterate, Leaves, Progress]:
+        iterate, _, progress = loop
+        points, ends = hierarchy.smooth(iterate.points, hierarchy.relax(iterate.points))
+        size = residual(chain, stopping.norm, points, ends)
+        first = jnp.where(progress.iterations == 0, size, progress.residuals[0])
+        converged = stopping.is_met(chain, size, first, size >= progress.residual / 2)
+        iterate = hierarchy.correct(iterate._replace(points=points), ends)
+        return iterate, points, stopping.advanced(progress, size, converged)
+
+    unmeasured = jnp.full_like(
+        residual(chain, stopping.norm, iterate.points, iterate.points), jnp.nan
+    )
+    loop = (iterate, iterate.points, stopping.begun(unmeasured, jnp.bool_(False)))
+    if stopping.max_iterations:
+        loop = lax.while_loop(unfinished, cycle, loop)
+    return loop[0].points, *loop[1:]
+
+
+def run_cycles(hierarchy: Hierarchy, iterate: Iterate, stopping: Stopping) -> tuple[Leaves, Array]:
+    """Run every cycle allowed. Returns the C-points, and the residual before each cycle."""
 
     def cycle(iterate: Iterate, _: None) -> tuple[Iterate, Array]:
         ends = hierarchy.relax(iterate.points)
-        return hierarchy.cycle(iterate, ends), residual(hierarchy.chain, iterate.points, ends)
+        size = residual(hierarchy.chain, stopping.norm, iterate.points, ends)
+        points, ends = hierarchy.smooth(iterate.points, ends)
+        return hierarchy.correct(iterate._replace(points=points), ends), size
 
-    iterate, norms = lax.scan(cycle, iterate, length=count)
-    return iterate.points, norms
-
-
-def finish_serially(chain: Chain, points: Leaves, progress: Progress) -> Leaves:
-    """The exact C-points if the iteration did not converge, else `points`."""
-    count = len(points[0])
-    factor = chain.length // count
-
-    def cross(state: Leaves, i: Index) -> tuple[Leaves, Leaves]:
-        return (chain.cross(i, factor, state),) * 2
-
-    def sweep(state: Leaves) -> tuple[Leaves, Leaves]:
-        return lax.scan(cross, state, indices(count))
-
-    def exact_points(_: Array, points: Leaves) -> Leaves:
-        return sweep(chain.ring.relay(lambda state: sweep(state)[0], chain.start))[1]
-
-    return _unless(progress.converged, exact_points, points)
-
-
-def raise_unless_converged(
-    chain: Chain, points: Leaves, progress: Progress
-) -> tuple[Leaves, Progress]:
-    which = "adjoint" if chain.ring.backward else "forward"
-
-    def complain(converged: Any, norm: Any, iterations: Any) -> Any:
-        if not converged:
-            raise RuntimeError(
-                f"MGRIT did not converge: the {which} residual is {float(norm):.3g} after "
-                f"{int(iterations)} cycles. Raise max_iterations or rtol, or use "
-                "on_failure='serial' to finish such solves exactly."
-            )
-        return np.bool_(True)
-
-    def check(converged: Array, _: Array) -> Array:
-        flag = jax.ShapeDtypeStruct((), jnp.bool_)
-        facts = (converged, progress.residual, progress.iterations)
-        passed = jax.pure_callback(complain, flag, *facts, vmap_method="sequential")
-        return vary(passed, varying_axes(converged))
-
-    passed = _unless(progress.converged, check, progress.converged)
-    # Every result depends on the check, so that the compiler cannot drop it.
-    return select(passed, points, zeros_like(points)), progress._replace(converged=passed)
-
-
-def _unless(converged: Array, recover: Callable[[Array, Any], Any], value: Any) -> Any:
-    # A loop of zero or one trips: under vmap, a `cond` would run the recovery every time.
-    def once(carry: tuple[Array, Any]) -> tuple[Array, Any]:
-        return jnp.ones_like(carry[0]), recover(*carry)
-
-    return lax.while_loop(lambda carry: ~carry[0], once, (converged, value))[1]
+    iterate, sizes = lax.scan(cycle, iterate, length=stopping.max_iterations)
+    return iterate.points, sizes

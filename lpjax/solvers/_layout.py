@@ -5,17 +5,21 @@ import math
 
 from jax.sharding import Mesh
 
+from lpjax.solvers._adjoint import LONGEST_UNROLLED_RUN
 from lpjax.solvers._chain import Schedule
+from lpjax.solvers._cpu_kernels import SMALLEST_LIBRARY_PRODUCT
 from lpjax.solvers._interface import Method, Solver
 from lpjax.solvers._workload import Workload
 
-# On a CPU, layers up to this size cost less than the loop that visits them.
-_SMALL_STATE_BYTES = 1024
-_SMALL_WEIGHT_BYTES = 8192
-# Beyond this, a CPU program gets fresh pages from the system on every call, and filling them
-# takes as long as this many operations a byte.
+# These figures come from timing dense and convolutional steps of many shapes on a CPU.
+# Beyond this size a program gets fresh pages from the system on every call, which is slow.
 _REUSED_HEAP_BYTES = 32 * 2**20
-_FLOPS_PER_STORED_BYTE = 16
+# A step with fewer operations than this for each byte that it moves is cheaper to repeat than to
+# store, as long as it is repeated only a few times.
+_FLOPS_PER_BYTE = 32
+_MOST_REPEATS = 4
+# A state this small fills a vector register only together with those of other intervals.
+_NARROW_STATE_BYTES = 32
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,14 +64,9 @@ def lay_out(solver: Solver, adjoint: Solver, workload: Workload, save_states: bo
 def _vectorizes(method: Method, workload: Workload) -> bool:
     if method.vectorize is not None:
         return method.vectorize
-    if workload.platform != "cpu":
-        return True
-    # Under vmap a convolution becomes a grouped one, which is slow on a CPU.
-    return (
-        not workload.has_convolution
-        and workload.state_bytes <= _SMALL_STATE_BYTES
-        and workload.weight_bytes <= _SMALL_WEIGHT_BYTES
-    )
+    # On a CPU a loop stays in cache, while vmap does not, and turns convolutions into grouped ones.
+    narrow = workload.state_bytes <= _NARROW_STATE_BYTES and bool(method._factors(workload.depth))
+    return workload.platform != "cpu" or narrow
 
 
 def _stride(methods: tuple[Method, Method], intervals: set[int], workload: Workload) -> int:
@@ -80,23 +79,34 @@ def _stride(methods: tuple[Method, Method], intervals: set[int], workload: Workl
                 f"finest factor, not {' and '.join(map(str, sorted(intervals)))}."
             )
         return 1
-    if True not in asked and (False in asked or not _recomputing_pays(methods[1], workload)):
+    length = -(-workload.depth // workload.devices)
+    if True in asked:
+        return intervals.pop() if intervals else _balanced_stride(length)
+    if False in asked or not _is_cheap_to_repeat(methods[1], workload):
         return 1
-    return intervals.pop() if intervals else _balanced_stride(workload)
+    stored = 2 * workload.state_bytes * workload.depth  # a state, and a tape of about its size
+    large = stored > _REUSED_HEAP_BYTES
+    if intervals:
+        return max(intervals) if large and max(intervals) <= LONGEST_UNROLLED_RUN else 1
+    # Padding copies the weights, so it is worth having only to save many states.
+    wanted = (8, 7, 6, 5, 4) if stored > 4 * _REUSED_HEAP_BYTES else (4, 5, 3)
+    otherwise = wanted[0] if large and workload.weight_bytes < workload.state_bytes / 8 else 1
+    return next((stride for stride in wanted if length % stride == 0), otherwise)
 
 
-def _recomputing_pays(adjoint: Method, workload: Workload) -> bool:
-    stored = 2 * workload.state_bytes  # a state, and a tape of about its size
+def _is_cheap_to_repeat(adjoint: Method, workload: Workload) -> bool:
     return (
         workload.platform == "cpu"
-        and not _vectorizes(adjoint, workload)
-        and stored * workload.depth > _REUSED_HEAP_BYTES
-        and workload.flops < _FLOPS_PER_STORED_BYTE * stored
+        and workload.is_simple
+        and not adjoint.vectorize
+        and adjoint._most_sweeps() <= _MOST_REPEATS
+        # A tiny step is a single kernel, and the loop around it another; unrolling would undo that.
+        and workload.flops + workload.state_bytes >= 2 * SMALLEST_LIBRARY_PRODUCT
+        and workload.flops < _FLOPS_PER_BYTE * (2 * workload.state_bytes + workload.weight_bytes)
     )
 
 
-def _balanced_stride(workload: Workload) -> int:
+def _balanced_stride(length: int) -> int:
     """About the root of a device's depth, which needs least memory; a divisor if one is near."""
-    length = -(-workload.depth // workload.devices)
     root = math.isqrt(length)
     return next((s for s in range(root, root // 2, -1) if length % s == 0), root)

@@ -1,25 +1,30 @@
-"""Multigrid in time: the options, and the solve that they describe."""
+"""The options of multigrid in time, and the levels that they make of a depth."""
 
 import dataclasses
 import math
+import re
+from typing import Any
 
-import jax.numpy as jnp
 from jax.sharding import Mesh
 
-from lpjax.solvers import _iteration, _options
-from lpjax.solvers._chain import Chain, left_end
+from lpjax.solvers import _multigrid, _options
+from lpjax.solvers._chain import Chain
 from lpjax.solvers._coarse import RULES
-from lpjax.solvers._cycle import Hierarchy, Level
-from lpjax.solvers._derivatives import refuse_second_derivatives
-from lpjax.solvers._interface import Method, Outcome, Progress
+from lpjax.solvers._interface import Method, Outcome
 from lpjax.solvers._options import at_level
-from lpjax.solvers._residual import residual
+from lpjax.solvers._residual import NORMS, RELATIVE_NORMS
 from lpjax.solvers._serial import sweep
-from lpjax.solvers._state import Leaves, row
+from lpjax.solvers._state import Leaves
 
-_C_RELAXATIONS = {"F": 0, "FCF": 1}
 # A level with fewer steps than this costs more in sweeps than it saves in the coarsest solve.
 _FEWEST_COARSE_STEPS = 8
+_CHOICES = {
+    "on_failure": ("serial", "raise", "ignore"),
+    "cycle": ("V", "F"),
+    "first_guess": ("coarse", "zero"),
+    "coarsest": ("solve", "relax"),
+    "check": ("after", "during"),
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,25 +36,46 @@ class MGRIT(Method):
 
     Args:
         factor: steps of one level per step of the next; at least 2. One value, or one per level.
-        levels: the most levels to use, the finest included. By default, one more than the
-            factors given in a tuple, or else as many as shorten the cycle.
+        levels: the most levels to use, the finest included. By default, as many as `min_coarse`
+            allows; without that, one more than the factors in a tuple, or as many as pay.
         coarse: what stands in for several layers on the coarse levels. "sum" adds up their
             increments, all taken at one state, and converges best. "inject" takes one long step
             with the first layer's weights, and "mean" with their average. "identity" takes none.
             One value, or one per coarse level.
         max_iterations: the most cycles to run.
-        rtol: the residual to reach. By default, the level of rounding in the state's dtype.
-            With 0, exactly `max_iterations` cycles run.
-        on_failure: what to do if `rtol` is not reached. "serial" finishes with the exact sweep,
-            and does so early once the cycles stop paying. "raise" raises an error. "ignore"
-            returns the last iterate, which may be far off.
+        rtol: the relative residual to reach. By default, the level of rounding in the state's
+            dtype. With 0 and no `atol`, exactly `max_iterations` cycles run. With an absolute
+            `norm` it is relative to the first residual.
+        on_failure: what to do if the tolerance is not reached. "serial" finishes with the exact
+            sweep, and does so early once the cycles stop paying. "raise" raises an error.
+            "ignore" returns the last iterate, which may be far off.
         mesh: split the layers over the devices along `axis`.
         axis: the mesh axis that holds the layers.
-        relaxation: "F" or "FCF", which costs one more sweep a cycle. One value, or one per level.
         recompute: keep only the C-points for the backward pass, and recompute the other states
             an interval at a time. By default this is done where it is faster.
         vectorize: run a device's intervals in one `vmap` rather than in a loop. By default
-            this is done on accelerators and for small states.
+            this is done on accelerators, and for the very smallest states.
+        relaxation: "F", "FCF", "FCFCF" and so on; each C costs one more sweep of the level in
+            every cycle. One value, or one per level.
+        c_weight: how far a C-relaxation moves its point. One value, or one per level.
+        min_coarse: make no level with fewer steps than this. With no coarse level left, the
+            solve is serial.
+        cycle: "V", or "F", which adds a V-cycle from each coarse level on the way up.
+        first_guess: where a solve without a guess starts. "coarse" solves the coarsest level and
+            fills in the others, which is a cycle without its way down. "zero" starts from zeros.
+        coarsest: "solve" sweeps the coarsest level serially. "relax" only relaxes it, with at
+            least one C-relaxation.
+        final_relaxation: end with one more FC-relaxation of the finest level.
+        atol: an absolute residual that is small enough.
+        norm: how the jumps at the C-points make up the residual. "relative" is the 2-norm of
+            each jump over its state's size. "elementwise" first scales each element by its own
+            size along the depth. "l1", "l2" and "max" are norms of the jumps' absolute sizes.
+            By default "l2" with `atol`, "relative" with `rtol`, and else "elementwise".
+        check: "after" measures each cycle's result. "during" measures before its coarse
+            correction, as XBraid does; that saves a sweep, and leaves the result unchecked.
+        lagged_gradient: in an adjoint solve, form the gradient of the last layer of each interval
+            from the iterate before the last correction, as LayerParallelLearning does. It needs
+            `check="during"` and `on_failure="ignore"`.
     """
 
     factor: int | tuple[int, ...] = 4
@@ -61,37 +87,67 @@ class MGRIT(Method):
     mesh: Mesh | None = None
     axis: str = "layers"
     _: dataclasses.KW_ONLY
-    relaxation: str | tuple[str, ...] = "F"
     recompute: bool | None = None
     vectorize: bool | None = None
+    relaxation: str | tuple[str, ...] = "F"
+    c_weight: float | tuple[float, ...] = 1.0
+    min_coarse: int | None = None
+    cycle: str = "V"
+    first_guess: str = "coarse"
+    coarsest: str = "solve"
+    final_relaxation: bool = False
+    atol: float | None = None
+    norm: str | None = None
+    check: str = "after"
+    lagged_gradient: bool = False
 
     def __post_init__(self) -> None:
         per_level = {
             "factor": lambda x: _options.whole_number("factor", x, 2),
             "coarse": lambda x: _options.one_of("coarse", x, RULES),
-            "relaxation": lambda x: _options.one_of("relaxation", x, _C_RELAXATIONS),
+            "relaxation": _relaxation,
+            "c_weight": _c_weight,
         }
         for name, check in per_level.items():
             object.__setattr__(self, name, _options.per_level(name, getattr(self, name), check))
-        if self.levels is not None:
-            _options.whole_number("levels", self.levels, 1)
+        for name, choices in _CHOICES.items():
+            _options.one_of(name, getattr(self, name), choices)
+        for name in ("levels", "min_coarse"):
+            if getattr(self, name) is not None:
+                _options.whole_number(name, getattr(self, name), 1)
+        for name in ("rtol", "atol"):
+            if getattr(self, name) is not None:
+                _options.tolerance(name, getattr(self, name))
+        for name in ("recompute", "vectorize", "final_relaxation", "lagged_gradient"):
+            _options.check_switch(name, getattr(self, name))
         _options.whole_number("max_iterations", self.max_iterations, 0)
-        if self.rtol is not None:
-            _options.tolerance("rtol", self.rtol)
-        _options.one_of("on_failure", self.on_failure, ("serial", "raise", "ignore"))
-        _options.check_switch("recompute", self.recompute)
-        _options.check_switch("vectorize", self.vectorize)
         _options.check_mesh(self.mesh, self.axis)
+        self._check_combinations()
 
-    def _factors(self, depth: int) -> tuple[int, ...]:
-        levels = self.levels
-        if levels is None and isinstance(self.factor, tuple):
+    def _check_combinations(self) -> None:
+        relative = _options.one_of("norm", self._norm(), NORMS) in RELATIVE_NORMS
+        if relative and self.atol is not None:
+            raise ValueError(f"atol needs an absolute norm such as 'l2', not norm={self.norm!r}.")
+        if not relative and self.atol is None and self.rtol is None:
+            raise ValueError(f"norm={self.norm!r} is absolute, so it needs an atol or an rtol.")
+        if self.lagged_gradient and (self.check, self.on_failure) != ("during", "ignore"):
+            raise ValueError("lagged_gradient needs check='during' and on_failure='ignore'.")
+
+    def _norm(self) -> str:
+        if self.norm is not None:
+            return self.norm
+        return "l2" if self.atol is not None else "elementwise" if self.rtol is None else "relative"
+
+    def _coarsenings(self, depth: int) -> tuple[int, ...]:
+        """The factor from each level to the next."""
+        levels, fewest_steps = self.levels, self.min_coarse
+        if levels is None and fewest_steps is None and isinstance(self.factor, tuple):
             levels = len(self.factor) + 1
-        if levels == 1:
-            return ()
-        fewest_steps = _FEWEST_COARSE_STEPS if levels is None else 1
-        # An interval longer than the network would only add padding.
-        factors = [min(at_level(self.factor, 0), depth + 1)]
+        factors = []
+        if fewest_steps is None:
+            fewest_steps = _FEWEST_COARSE_STEPS if levels is None else 1
+            # Even a shallow network gets two levels. A longer interval would only add padding.
+            factors = [] if levels == 1 else [min(at_level(self.factor, 0), depth + 1)]
         while levels is None or len(factors) + 1 < levels:
             factor = at_level(self.factor, len(factors))
             if depth // math.prod(factors) // factor < fewest_steps:
@@ -99,58 +155,38 @@ class MGRIT(Method):
             factors.append(factor)
         return tuple(factors)
 
+    def _factors(self, depth: int) -> tuple[int, ...]:
+        factors = self._coarsenings(depth)
+        relaxed_too = factors and self.coarsest == "relax"
+        return (*factors, at_level(self.factor, len(factors))) if relaxed_too else factors
+
+    def _c_relaxations(self, level: int) -> int:
+        return at_level(self.relaxation, level).count("C")
+
+    def _keeps_images(self, level: int) -> bool:
+        costly = level > 0 and at_level(self.coarse, level - 1) == "sum"
+        return costly and not any(map(self._c_relaxations, range(level)))
+
+    def _most_sweeps(self) -> int:
+        per_cycle = 1 + self._c_relaxations(0) + 2 * (at_level(self.coarse, 0) == "sum")
+        return 1 + per_cycle * self.max_iterations + self.lagged_gradient
+
     def _history_length(self) -> int:
         return self.max_iterations
 
     def _run(self, chain: Chain, guess: Leaves | None) -> Outcome:
-        if self.levels == 1 or not chain.start:
+        if not (self._factors(chain.depth) and chain.start):
             return sweep(chain, self.max_iterations)
-        hierarchy = self._hierarchy(chain)
-        iterate = hierarchy.first_guess() if guess is None else hierarchy.resume(guess)
-
-        if self.rtol == 0:
-            points, norms = _iteration.iterate_exactly(hierarchy, iterate, self.max_iterations)
-            points = refuse_second_derivatives(points)
-            ignoring = self.on_failure == "ignore"
-            # An iterate that is kept regardless gets its residual from the last sweep.
-            finished = chain.finish(chain.incoming(points), points) if ignoring else None
-            norm = residual(chain, points, finished[0] if finished else hierarchy.relax(points))
-            history = jnp.append(norms, norm)[1:]
-            progress = Progress(jnp.int32(self.max_iterations), history, norm, norm == 0)
-        else:
-            finished = None
-            stopping = _iteration.Stopping(
-                self.max_iterations, self.rtol, can_give_up=self.on_failure == "serial"
-            )
-            points, progress = _iteration.iterate_to_tolerance(hierarchy, iterate, stopping)
-            points = refuse_second_derivatives(points)
-
-        if self.on_failure == "serial":
-            points = _iteration.finish_serially(chain, points, progress)
-        elif self.on_failure == "raise":
-            points, progress = _iteration.raise_unless_converged(chain, points, progress)
-        _, results = finished or chain.finish(chain.incoming(points), points)
-        return Outcome(_final_state(chain, points), results, points, progress)
-
-    def _hierarchy(self, chain: Chain) -> Hierarchy:
-        factors = self._factors(chain.depth)
-        levels = []
-        for level in range(len(factors) + 1):
-            span = math.prod(factors[:level])
-            length = chain.length // span
-            step = RULES[at_level(self.coarse, level - 1)](chain, span) if level else chain.step
-            factor = factors[level] if level < len(factors) else length
-            relaxations = _C_RELAXATIONS[at_level(self.relaxation, level)]
-            levels.append(Level(step, length, factor, relaxations))
-        return Hierarchy(chain, tuple(levels))
+        return _multigrid.run(self, chain, guess)
 
 
-def _final_state(chain: Chain, points: Leaves) -> Leaves:
-    """The last C-point, or the state that the layers left over after it lead to."""
-    count = len(points[0])
-    factor = chain.length // count
-    device, interval = divmod((chain.depth - 1) // factor, count)
-    if chain.depth % factor == 0:
-        return chain.ring.only_at(device, row(points, interval))
-    start = left_end(chain.incoming(points), points, interval)
-    return chain.ring.only_at(device, chain.cross(interval, factor, start))
+def _relaxation(value: Any) -> str:
+    if not (isinstance(value, str) and re.fullmatch("F(CF)*", value)):
+        raise ValueError(f"relaxation must be one of 'F', 'FCF', 'FCFCF' and so on, not {value!r}.")
+    return value
+
+
+def _c_weight(value: Any) -> float:
+    if not 0 < _options.tolerance("c_weight", value) < 2:
+        raise ValueError(f"c_weight must be above 0 and below 2, not {value}.")
+    return float(value)

@@ -38,10 +38,12 @@ class Problem:
         step: StepFunction,
         params: PyTree,
         u0: PyTree,
+        *,
         t_final: Any,
+        times: Any = None,
         solver: Solver,
-        adjoint: Solver | None,
-        save_states: bool,
+        adjoint: Solver | None = None,
+        save_states: bool = False,
     ) -> "Problem":
         if not callable(step):
             raise TypeError(f"step must be a function step(p, u, dt), not {type(step).__name__}.")
@@ -57,10 +59,16 @@ class Problem:
         state, state_structure = _inputs.flatten(u0, "u0")
         if not state:
             raise ValueError("u0 holds no arrays, so there is nothing for the layers to act on.")
-        dt = _inputs.step_size(t_final, _inputs.count_layers(layers, weight_structure))
+        depth = _inputs.count_layers(layers, weight_structure)
+        dt = _inputs.step_size(t_final, depth)
+        if times is not None:
+            if t_final is not None:
+                raise ValueError("Give t_final for equal steps or times for uneven ones, not both.")
+            # The sizes travel as one more leaf of the weights, and `dt`, now 1, only scales them.
+            layers = [*layers, _inputs.step_sizes(times, depth, state)]
 
         platform = jax.default_backend() if mesh is None else mesh.devices.flat[0].platform
-        user_step = UserStep(step, weight_structure, state_structure, platform)
+        user_step = UserStep(step, weight_structure, state_structure, platform, times is not None)
         state = user_step.settle_types(layers, state, dt)
         traced, axes = user_step.preview(layers, state, dt)
         state = vary(state, axes)

@@ -8,7 +8,10 @@ from jax import Array
 
 from lpjax.solvers._chain import Chain, indices
 from lpjax.solvers._devices import largest, manual_axes
-from lpjax.solvers._state import Leaves, is_continuous
+from lpjax.solvers._state import Leaves, is_continuous, precision
+
+RELATIVE_NORMS = ("elementwise", "relative")
+NORMS = (*RELATIVE_NORMS, "l1", "l2", "max")
 
 
 def residual_dtype(state: Leaves) -> Any:
@@ -18,45 +21,52 @@ def residual_dtype(state: Leaves) -> Any:
 
 def rounding_level(chain: Chain) -> float:
     """The residual that rounding alone leaves: a random walk over the layers."""
-    eps = min((float(jnp.finfo(x.dtype).eps) for x in chain.start if is_continuous(x)), default=0)
-    return eps * math.sqrt(chain.depth)
+    return precision(chain.start) * math.sqrt(chain.depth)
 
 
-def residual(chain: Chain, points: Leaves, ends: Leaves) -> Array:
-    """The relative jumps at the C-points, in the 2-norm over depth; infinite if any overflowed.
-
-    Each jump is relative to the state at its own C-point and leaf, so that small states and
-    small leaves count as much as large ones.
-    """
-    count = len(points[0])
+def residual(chain: Chain, norm: str, points: Leaves, ends: Leaves) -> Array:
+    """The size of the jumps at the C-points, in one of `NORMS`; infinite if any overflowed."""
+    count, dtype = len(points[0]), residual_dtype(points)
     factor = chain.length // count
     real = jnp.broadcast_to(chain.is_real((indices(count) + 1) * factor - 1), count)
-    dtype = residual_dtype(points)
-    worst = jnp.zeros(count, dtype)
+    squares = jnp.zeros(count, dtype)
     for point, end in zip(points, ends, strict=True):
         if point.size:
-            jumps = _squared_jumps(chain, real, point.reshape(count, -1), end.reshape(count, -1))
-            worst = jnp.maximum(worst, jumps.astype(dtype))
-    norm = jnp.sqrt(chain.ring.sum(jnp.where(real, worst, 0).sum()))
-    norm = jnp.where(jnp.isnan(norm), jnp.inf, norm)
+            leaf = _squared_jumps(
+                chain, norm, real, point.reshape(count, -1), end.reshape(count, -1)
+            )
+            # Relative jumps are judged by the worst leaf, so that small leaves count in full.
+            squares = (jnp.maximum if norm in RELATIVE_NORMS else jnp.add)(
+                squares, leaf.astype(dtype)
+            )
+    squares = jnp.where(real, jnp.where(jnp.isnan(squares), jnp.inf, squares), 0)
+    if norm == "max":
+        size = jnp.sqrt(chain.ring.max(squares.max()))
+    elif norm == "l1":
+        size = chain.ring.sum(jnp.sqrt(squares).sum())
+    else:
+        size = jnp.sqrt(chain.ring.sum(squares.sum()))
 
     # Devices that meet in a collective must agree on the number of cycles.
     agreeing = chain.layer.coupled_axes()
     if chain.ring.axis is not None:
         agreeing |= set(manual_axes()) - {chain.ring.axis}
-    return largest(norm, agreeing)
+    return largest(size, agreeing)
 
 
-def _squared_jumps(chain: Chain, real: Array, point: Array, end: Array) -> Array:
+def _squared_jumps(chain: Chain, norm: str, real: Array, point: Array, end: Array) -> Array:
     if not is_continuous(point):
-        return (point != end).any(1)
+        return jnp.where((point != end).any(1), jnp.inf if norm not in RELATIVE_NORMS else 1, 0)
     dtype = jnp.promote_types(point.dtype, jnp.float32)
     point, end = point.astype(dtype), end.astype(dtype)
+    jump = abs(end - point)
+    if norm not in RELATIVE_NORMS:
+        return (jump**2).sum(1)
     size = jnp.where(real[:, None], jnp.maximum(abs(point), abs(end)), 0)
-    # Elements are weighed by their largest size along the depth, or a large one would hide the
-    # errors of the small. Scaling each point to a peak of 1 keeps the squares from underflowing.
-    element_weight = _reciprocal(chain.ring.max(size.max(0)))[None]
-    size, jump = size * element_weight, abs(end - point) * element_weight
+    if norm == "elementwise":
+        element_weight = _reciprocal(chain.ring.max(size.max(0)))[None]
+        size, jump = size * element_weight, jump * element_weight
+    # Scaling each point to a peak of 1 keeps the squares from underflowing.
     point_weight = _reciprocal(size.max(1))[:, None]
     size, jump = size * point_weight, jump * point_weight
     return (jump**2).sum(1) * _reciprocal((size**2).sum(1))

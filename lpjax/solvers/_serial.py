@@ -17,9 +17,9 @@ class Serial(Method):
 
     Args:
         recompute: keep only about one state in `sqrt(depth)` for the backward pass, and recompute
-            the rest. By default this is done where it is faster.
+            the rest. By default a few layers at a time are recomputed where that is faster.
         vectorize: form all layers' weight gradients in one batched pass rather than layer by
-            layer. By default this is done where it is faster.
+            layer. By default this is done on accelerators.
         mesh: split the layers over the devices along `axis`. That divides the memory but not the
             time, since the devices take turns.
         axis: the mesh axis that holds the layers.
@@ -37,6 +37,9 @@ class Serial(Method):
 
     def _factors(self, depth: int) -> tuple[int, ...]:
         return ()
+
+    def _most_sweeps(self) -> int:
+        return 1
 
     def _history_length(self) -> int:
         return 0

@@ -16,7 +16,8 @@ def solve(
     u0: PyTree,
     *,
     t_final: ArrayLike | None = None,
-    solver: Solver = Auto(),  # noqa: B008 - solvers are immutable
+    times: ArrayLike | None = None,
+    solver: Solver = Auto(),
     adjoint: Solver | None = None,
     guess: Solution | None = None,
     save_states: bool = False,
@@ -32,10 +33,21 @@ def solve(
         params: a pytree whose every leaf has the layers on axis 0. Integers and keys are allowed.
         u0: the input state, a pytree.
         t_final: `dt` is `t_final / depth`, or 1 without it.
+        times: in place of `t_final`, the time of each of the `depth + 1` states, for uneven steps.
         solver: `Serial`, `MGRIT` or `Auto`.
         adjoint: the solver of the backward pass; by default the same.
         guess: an earlier solution to start from. It helps if it has saved states or comes from
             an `MGRIT` whose finest factor divides this one's; otherwise the solve starts cold.
         save_states: return the state before every layer too.
     """
-    return Problem.pose(step, params, u0, t_final, solver, adjoint, save_states).solve(guess)
+    problem = Problem.pose(
+        step,
+        params,
+        u0,
+        t_final=t_final,
+        times=times,
+        solver=solver,
+        adjoint=adjoint,
+        save_states=save_states,
+    )
+    return problem.solve(guess)

@@ -20,6 +20,11 @@ def is_continuous(x: Array) -> bool:
     return bool(jnp.issubdtype(x.dtype, jnp.inexact))
 
 
+def precision(state: Leaves) -> float:
+    """The machine epsilon of the most precise leaf; 0 if none is a float."""
+    return min((float(jnp.finfo(x.dtype).eps) for x in state if is_continuous(x)), default=0.0)
+
+
 def subtract(fine: Leaves, coarse: Leaves) -> Leaves:
     """The term that `add` needs to turn a coarse result into the fine one."""
     return [f - c if is_continuous(f) else f for f, c in zip(fine, coarse, strict=True)]
@@ -29,6 +34,12 @@ def add(coarse: Leaves, term: Leaves | None) -> Leaves:
     if term is None:
         return coarse
     return [c + t if is_continuous(c) else t for c, t in zip(coarse, term, strict=True)]
+
+
+def blend(old: Leaves, new: Leaves, weight: float) -> Leaves:
+    if weight == 1:
+        return new
+    return [a + weight * (b - a) if is_continuous(a) else b for a, b in zip(old, new, strict=True)]
 
 
 def select(condition: Array | bool, chosen: PyTree, other: PyTree) -> PyTree:

@@ -5,14 +5,13 @@ from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NamedTuple
 
 import jax
-from jax import lax
 from jax.extend import core
 
-from lpjax.solvers._convolutions import with_fast_convolutions
+from lpjax.solvers._cpu_kernels import with_cpu_kernels
 from lpjax.solvers._state import Leaves, is_continuous, pick, put
 
 # Recomputing these costs less than a round trip through memory.
-_CHEAP_PRIMITIVES = frozenset(
+CHEAP_PRIMITIVES = frozenset(
     """abs add add_any and broadcast_in_dim concatenate convert_element_type copy div
     dynamic_slice eq ge gt integer_pow iota le lt max min mul ne neg not or pad pvary reshape rev
     select_n sign slice split square squeeze stop_gradient sub transpose""".split()  # noqa: SIM905
@@ -32,6 +31,7 @@ class Step:
     """One layer, as a function of all that it reads.
 
     Args:
+        uneven: the last of the weights is the layer's own step size, which `dt` multiplies.
         wanted: which operands get a gradient; known only once the solve is being differentiated.
 
     Attributes:
@@ -41,11 +41,8 @@ class Step:
         pull_afresh: `(operands, cotangent, span=1)`, the state's cotangent, without a tape.
     """
 
-    def __init__(self, jaxpr: core.Jaxpr, platform: str, wanted: Any = None) -> None:
-        self.jaxpr, self.platform, self.wanted = jaxpr, platform, wanted
-        self.has_convolution = any(
-            e.primitive is lax.conv_general_dilated_p for e in equations(jaxpr)
-        )
+    def __init__(self, jaxpr: core.Jaxpr, platform: str, uneven: bool, wanted: Any = None) -> None:
+        self.jaxpr, self.platform, self.uneven, self.wanted = jaxpr, platform, uneven, wanted
         self.advance = self._traced_once(self._evaluate)
         self.record = self._traced_once(self._record)
         self.pull = self._traced_once(self._pull)
@@ -53,7 +50,7 @@ class Step:
 
     def differentiated(self, shared: list[bool], weights: list[bool], state: Leaves) -> "Step":
         wanted = Operands(shared, weights, [is_continuous(x) for x in state])  # type: ignore
-        return Step(self.jaxpr, self.platform, wanted)
+        return Step(self.jaxpr, self.platform, self.uneven, wanted)
 
     def pull_all(self, operands: Operands, cotangents: Leaves) -> Operands:
         """`pull` for stacked layers and states at once. Shared operands get the sum."""
@@ -74,8 +71,7 @@ class Step:
 
         def tuned(*args: Any, **options: Any) -> Any:
             bound = functools.partial(function, **options)
-            rewrite = self.has_convolution and self.platform == "cpu"
-            return (with_fast_convolutions(bound) if rewrite else bound)(*args)
+            return (with_cpu_kernels(bound) if self.platform == "cpu" else bound)(*args)
 
         return jax.jit(tuned, static_argnames="span")
 
@@ -117,7 +113,7 @@ class Step:
 
 
 def _is_costly(primitive: core.Primitive, *_: Any, **__: Any) -> bool:
-    return primitive.name not in _CHEAP_PRIMITIVES
+    return primitive.name not in CHEAP_PRIMITIVES
 
 
 def equations(jaxpr: core.Jaxpr) -> Iterator[core.JaxprEqn]:

@@ -28,6 +28,7 @@ class UserStep:
     weights: Structure
     state: Structure
     platform: str
+    uneven: bool  # the last of the weights is the layer's step size
 
     def settle_types(self, layers: Leaves, state: Leaves, dt: Array) -> Leaves:
         """Give Python numbers in `u0` the type that the step turns them into, as a scan does."""
@@ -62,10 +63,14 @@ class UserStep:
             reached = axes.union(*(aval.manual_axis_type.varying for aval in program.out_avals))
             if reached == axes:
                 shared = [*map(jnp.asarray, program.consts), dt]
-                return Step(program.jaxpr, self.platform), Operands(shared, layers, state)
+                return Step(program.jaxpr, self.platform, self.uneven), Operands(
+                    shared, layers, state
+                )
             axes = reached
 
     def _apply(self, weights: Leaves, state: Leaves, dt: Array) -> Leaves:
+        if self.uneven:
+            weights, dt = weights[:-1], dt * weights[-1]
         result = self.function(self.weights.build(weights), self.state.build(state), dt)
         leaves, structure = flatten(result, "the step's result")
         if structure.treedef != self.state.treedef:

@@ -6,8 +6,15 @@ from typing import Any
 
 from jax.extend import core
 
-from lpjax.solvers._state import Leaves
-from lpjax.solvers._step import Step, equations
+from lpjax.solvers._state import Leaves, precision
+from lpjax.solvers._step import CHEAP_PRIMITIVES, Step, equations
+
+_SIMPLE_PRIMITIVES = CHEAP_PRIMITIVES | {
+    *("dot_general", "conv_general_dilated", "reduce_sum", "reduce_max"),
+    *("tanh", "exp", "logistic", "sqrt", "rsqrt"),
+    *("jit", "custom_jvp_call", "custom_vjp_call"),
+}
+_LONGEST_SIMPLE_STEP = 24
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,11 +27,13 @@ class Workload:
     state_bytes: int
     weight_bytes: int
     flops: int  # of matrix products and convolutions
-    has_convolution: bool
+    is_simple: bool  # a short program of operations whose cost the sizes here describe
+    eps: float  # of the most precise leaf of the state
 
     @staticmethod
     def of(step: Step, layers: Leaves, state: Leaves, devices: int) -> "Workload":
         depth = len(layers[0])
+        names = [equation.primitive.name for equation in equations(step.jaxpr)]
         return Workload(
             depth=depth,
             platform=step.platform,
@@ -32,7 +41,8 @@ class Workload:
             state_bytes=sum(map(_bytes, state)),
             weight_bytes=sum(map(_bytes, layers)) // depth,
             flops=sum(map(_flops, equations(step.jaxpr))),
-            has_convolution=step.has_convolution,
+            is_simple=len(names) <= _LONGEST_SIMPLE_STEP and set(names) <= _SIMPLE_PRIMITIVES,
+            eps=precision(state) or 1.0,
         )
 
 

@@ -1,5 +1,6 @@
 """The training loop."""
 
+import functools
 import itertools
 import math
 import time
@@ -15,6 +16,7 @@ from lpjax.models import ResNet
 from lpjax.solvers import Auto, Solver
 from lpjax.training._evaluate import evaluate
 from lpjax.training._history import Record
+from lpjax.training._pacing import Pacer, at_rest
 from lpjax.training._run import Run
 from lpjax.training._state import initial_state, with_auto_axes
 from lpjax.training._update import make_update
@@ -82,23 +84,20 @@ def train(
         params = init(jax.random.key(seed), dataset.train.inputs.shape[1:])
     solver, adjoint = with_auto_axes(solver), with_auto_axes(adjoint or solver)
     state = initial_state(params, optimizer, adjoint if solver.mesh is None else solver)
-    update = make_update(
-        model,
-        optimizer,
-        state,
-        solver=solver,
-        adjoint=adjoint,
-        warm_start=warm_start,
-        tikhonov=tikhonov,
-        time_derivative=time_derivative,
+    updater = functools.partial(
+        make_update, model, optimizer, state, tikhonov=tikhonov, time_derivative=time_derivative
     )
+    update = updater(solver=solver, adjoint=adjoint, warm_start=warm_start)
+    serial_update = updater(solver=at_rest(solver), adjoint=at_rest(adjoint), warm_start=False)
+    pacer = Pacer(solver, adjoint)
 
     history, guess = [], None
     with tqdm(
         total=steps, disable=not progress, bar_format=_BAR, delay=0.1, mininterval=0.5
     ) as bar:
         for batch in itertools.islice(stream, steps):
-            state, metrics, guess = update(state, batch.inputs, batch.labels, guess)
+            arguments = (state, batch.inputs, batch.labels, None if pacer.resting else guess)
+            state, metrics, guess = (serial_update if pacer.resting else update)(*arguments)
             values = {name: value.item() for name, value in metrics.items()}
             validate = values["step"] % validate_every == 0 or values["step"] == steps
             if validate:
@@ -107,6 +106,7 @@ def train(
                 bar.set_description(f"val {score.accuracy:.1%}", refresh=False)
             record = Record(seconds=time.perf_counter() - start, **values)
             history.append(record)
+            pacer.observe(record)
             if run is not None:
                 run.log(record)
             # Checked before saving, so that a checkpoint never holds diverged weights.

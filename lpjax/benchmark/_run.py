@@ -1,0 +1,29 @@
+"""A whole run of the benchmark."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+
+from lpjax.benchmark._cases import PEAKS
+from lpjax.benchmark._measure import Case, measure
+from lpjax.benchmark._one_core import seconds_on_one_core
+from lpjax.benchmark._table import LEGEND, table
+from lpjax.solvers._cost import core_count
+
+
+def run(cases: Sequence[Case], seconds: float, show: Callable[[str], None]) -> dict[str, Any]:
+    """Time the cases, showing each table when it is ready. Returns everything as plain data."""
+    device, cores = jax.devices()[0].device_kind, core_count()
+    results: dict[str, Any] = {"jax": jax.__version__, "device": device, "cores": cores, "rows": []}
+    show(f"jax {jax.__version__} on {device}, with {cores} cores\n{LEGEND}")
+    for case in cases:
+        rows = measure(case, seconds)
+        results["rows"] += map(dataclasses.asdict, rows)
+        show("\n" + table(rows))
+        on_two = [row.seconds for row in rows if row.method == "  on 2 devices"]
+        if case.network == PEAKS and on_two and cores > 1 and (on_one := seconds_on_one_core()):
+            results["two_device_speedup"] = speedup = on_one / on_two[0]
+            show(f"  MGRIT on 2 devices is {speedup:.2f} times as fast as on 1 device and 1 core.")
+    return results

@@ -1,0 +1,40 @@
+"""`lpjax bench`."""
+
+import argparse
+import contextlib
+import functools
+import json
+from pathlib import Path
+
+import jax
+
+from lpjax.benchmark import _cases, _run
+
+
+def run(argv: list[str]) -> None:
+    parser = argparse.ArgumentParser(
+        prog="lpjax bench",
+        description="Time one gradient by lax.scan and by each solver, on this machine.",
+    )
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
+    parser.add_argument("--case", action="append", help="run only this case; may be repeated")
+    parser.add_argument(
+        "--scaling", action="store_true", help="time growing depths and batches instead"
+    )
+    parser.add_argument(
+        "--seconds", type=float, default=3.0, help="the least time to spend timing each table"
+    )
+    options = parser.parse_args(argv)
+    if options.json and (options.json.is_dir() or not options.json.parent.is_dir()):
+        raise ValueError(f"--json {options.json} must name a file in a folder that exists.")
+
+    # This fails once JAX has started, and the cases then use the devices that there are.
+    with contextlib.suppress(RuntimeError):
+        jax.config.update("jax_num_cpu_devices", 2)
+    known = {c.name: c for c in (_cases.scaling_cases() if options.scaling else _cases.cases())}
+    if unknown := set(options.case or ()) - set(known):
+        raise ValueError(f"Unknown case {unknown.pop()!r}. Choose from {', '.join(known)}.")
+    chosen = [known[name] for name in options.case or known]
+    results = _run.run(chosen, options.seconds, functools.partial(print, flush=True))
+    if options.json:
+        options.json.write_text(json.dumps(results, indent=2) + "\n")
