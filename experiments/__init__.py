@@ -1,0 +1,1 @@
+"""Studies of the method. Run one from the repository's root: `python -m experiments.NAME`."""

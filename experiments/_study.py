@@ -1,0 +1,99 @@
+"""What the studies share: their command line, their output, and a few measurements."""
+
+import argparse
+import csv
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from lpjax import MGRIT
+
+Row = dict[str, Any]
+
+
+def parser(description: str | None) -> argparse.ArgumentParser:
+    """The options that every study takes."""
+    result = argparse.ArgumentParser(description=description)
+    result.add_argument("--quick", action="store_true", help="a small version, for testing")
+    result.add_argument(
+        "--out",
+        type=_folder,
+        default="runs/studies",
+        metavar="DIR",
+        help="where the table and the figure go (default: %(default)s)",
+    )
+    return result
+
+
+def _folder(text: str) -> Path:
+    """Made at once, so that a bad path fails before the study and not after it."""
+    folder = Path(text).expanduser()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise argparse.ArgumentTypeError(f"cannot make {folder}: {error.strerror}") from None
+    return folder
+
+
+def report(name: str, rows: Sequence[Row], plot: Callable[..., Figure], out: Path) -> None:
+    """Write `rows` to `out/name.csv`, and `plot(rows)` to `out/name.png`."""
+    with open(out / f"{name}.csv", "w", newline="") as file:
+        writer = csv.DictWriter(file, list(rows[0]), lineterminator="\n")
+        writer.writeheader()
+        writer.writerows({key: _cell(x, 6) for key, x in row.items()} for row in rows)
+    plot(rows).savefig(out / f"{name}.png")
+    print(f"Wrote {out / name}.csv and .png")
+
+
+def show(rows: Sequence[Row]) -> None:
+    """Print `rows` as aligned columns."""
+    lines = [list(rows[0]), *([_cell(x, 3) for x in row.values()] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        print("  ".join(map(str.rjust, line, widths)))
+
+
+def _cell(value: Any, digits: int) -> str:
+    if value is None:
+        return ""
+    return f"{value:.{digits}g}" if isinstance(value, float) else str(value)
+
+
+def groups(rows: Sequence[Row], key: str) -> dict[Any, list[Row]]:
+    """The rows for each value of `key`, in the order of first appearance."""
+    result: dict[Any, list[Row]] = {}
+    for row in rows:
+        result.setdefault(row[key], []).append(row)
+    return result
+
+
+def columns(rows: Sequence[Row], *keys: str) -> list[list[Any]]:
+    return [[row[key] for row in rows] for key in keys]
+
+
+def panels(count: int, **options: Any) -> tuple[Figure, list[Axes]]:
+    """A row of plots, small enough for the documentation. `options` go to `Figure.subplots`."""
+    figure = Figure(figsize=(10, 3.6), dpi=80, layout="constrained")
+    figure.subplots(1, count, **options)
+    for axes in figure.axes:
+        axes.grid(alpha=0.3)
+    return figure, figure.axes
+
+
+def fixed_cycles(count: int, **options: Any) -> MGRIT:
+    """Exactly `count` cycles, whatever the residual."""
+    return MGRIT(max_iterations=count, rtol=0, on_failure="ignore", **options)
+
+
+def relative_error(actual: Any, exact: Any) -> float:
+    """The distance between two pytrees over the size of the second, in the 2-norm."""
+    a, e = (
+        np.concatenate([np.ravel(x) for x in jax.tree.leaves(tree)], dtype=np.float64)
+        for tree in (actual, exact)
+    )
+    return float(np.linalg.norm(a - e) / np.linalg.norm(e))
