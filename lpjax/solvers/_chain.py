@@ -90,6 +90,15 @@ class Chain(abc.ABC):
     def padding(self) -> int:
         return self.length * self.ring.size - self.depth
 
+    @property
+    def last_device(self) -> int:
+        """The position of the last device with real steps."""
+        return (self.depth - 1) // self.length
+
+    def relay(self, sweep: Callable[[Leaves], Leaves]) -> Leaves:
+        """The state before this block, when each device in turn applies `sweep` to its own."""
+        return self.ring.relay(sweep, self.start, self.last_device)
+
     def is_real(self, i: Index) -> Array | bool:
         return self.padding == 0 or self.ring.position * self.length + i < self.depth
 

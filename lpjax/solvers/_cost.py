@@ -89,7 +89,7 @@ def core_count() -> int:
 
 
 def serial_pass(depth: int, devices: int = 1) -> Tally:
-    return Tally(depth, depth, devices - 1)
+    return Tally(depth, depth, min(depth, devices) - 1)
 
 
 def mgrit_pass(solver: MGRIT, depth: int, devices: int, cycles: int) -> Tally:
@@ -106,7 +106,9 @@ def mgrit_pass(solver: MGRIT, depth: int, devices: int, cycles: int) -> Tally:
         per_step = {"sum": span, "identity": 0}.get(rule, 1)
         return Tally(dependent, length // span * per_step, int(devices > 1))
 
-    coarsest = devices * sweep(last, length // granule) + Tally(messages=-int(devices > 1))
+    coarsest = -(-depth // length) * sweep(last, length // granule) + Tally(
+        messages=-int(devices > 1)
+    )
     upwards = sum((sweep(level, factors[level]) for level in range(1, last)), coarsest)
     cycle = upwards
     for level, factor in enumerate(factors):

@@ -153,8 +153,8 @@ class Hierarchy:
             for _ in range(max(level.c_relaxations, 1)):
                 points = blend(points, self.relax(points, last, forcing), level.c_weight)
             return self._interpolate(last, Iterate(points, ()), forcing)
-        incoming = self.chain.ring.relay(
-            lambda state: repeat(level.forced(forcing), 0, level.length, state), self.chain.start
+        incoming = self.chain.relay(
+            lambda state: repeat(level.forced(forcing), 0, level.length, state)
         )
         states, images = level.trace(indices(level.length), incoming, forcing)
         return Iterate(states, (images if level.keeps_images else None,))

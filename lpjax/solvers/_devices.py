@@ -84,14 +84,14 @@ class Ring:
         """The previous device's `tree`, or `first` on the first device."""
         return select(self.position == 0, first, self._send(tree, -1 if self.backward else 1))
 
-    def relay(self, sweep: Callable[[PyTree], PyTree], start: PyTree) -> PyTree:
-        """What reaches each device when `start` is swept through all the blocks before it."""
-        if self.axis is None:
+    def relay(self, sweep: Callable[[PyTree], PyTree], start: PyTree, last: int) -> PyTree:
+        """What reaches each device up to position `last` when `start` is swept through them."""
+        if last == 0:
             return start
         # Every device sweeps in every turn. Idling would be no faster, and would need a branch
         # around whatever collectives the step holds.
         return lax.fori_loop(
-            0, self.size - 1, lambda _, state: self.from_previous(sweep(state), start), start
+            0, last, lambda _, state: self.from_previous(sweep(state), start), start
         )
 
     def roll(self, tree: PyTree, shift: int) -> PyTree:

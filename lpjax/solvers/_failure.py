@@ -26,7 +26,7 @@ def finish_serially(chain: Chain, points: Leaves, progress: Progress) -> Leaves:
         return lax.scan(cross, state, indices(count))
 
     def exact_points(_: Array, points: Leaves) -> Leaves:
-        return sweep(chain.ring.relay(lambda state: sweep(state)[0], chain.start))[1]
+        return sweep(chain.relay(lambda state: sweep(state)[0]))[1]
 
     return _unless(progress.converged, exact_points, points)
 

@@ -49,8 +49,8 @@ class Serial(Method):
 
 
 def sweep(chain: Chain, history_length: int = 0) -> Outcome:
-    incoming = chain.ring.relay(lambda state: chain.cross(0, chain.length, state), chain.start)
+    incoming = chain.relay(lambda state: chain.cross(0, chain.length, state))
     ends, results = chain.finish(incoming, None)
-    final = chain.ring.only_at(chain.ring.size - 1, row(ends, 0))
+    final = chain.ring.only_at(chain.last_device, row(ends, 0))
     progress = Progress.exact(residual_dtype(chain.start), history_length)
     return Outcome(final, results, None, progress)

@@ -1,0 +1,73 @@
+"""`lpjax bench`, on small networks. Nothing here asserts a time."""
+
+import dataclasses
+import json
+import subprocess
+import sys
+
+import jax
+import pytest
+
+from lpjax import MGRIT, Serial
+from lpjax.benchmark import _cases
+from lpjax.benchmark._measure import Case
+from lpjax.benchmark._networks import Network, loss
+from lpjax.cli import main
+
+SMALL = Network(32, (4, 8), "float64")
+
+
+def test_the_table_and_the_json(monkeypatch, tmp_path, capsys):
+    solvers = {
+        "Serial": Serial(),
+        "rough": _cases.fixed_cycles(1, coarse="inject"),
+        "hurried": MGRIT(max_iterations=1),
+    }
+    monkeypatch.setattr(_cases, "cases", lambda: [Case("small", SMALL, solvers, (1, 2))])
+    assert main(["bench", "--seconds", "0", "--json", str(tmp_path / "out.json")]) == 0
+    assert "small: 32 layers, state 4 x 8, float64" in capsys.readouterr().out
+
+    rows = json.loads((tmp_path / "out.json").read_text())["rows"]
+    assert [row["weights"] for row in rows] == ["fresh"] * 4 + ["trained"] * 4
+    for scan, serial, rough, hurried in (rows[:4], rows[4:]):
+        assert scan["method"].startswith("scan") and scan["ratio"] == 1
+        assert serial["ratio"] == pytest.approx(serial["seconds"] / scan["seconds"])
+        assert serial["gradient_error"] < 1e-12 and serial["cycles"] is None
+        assert rough["gradient_error"] > 1e-2 and not rough["finished_serially"]
+        assert hurried["gradient_error"] < 1e-12 and hurried["finished_serially"]
+        assert hurried["cycles"] == [1, 1] and hurried["temporary_bytes"] > 0
+
+
+def test_trained_weights_are_trained():
+    score = jax.jit(loss(SMALL.scanned(1)))
+    u0 = SMALL.inputs(64, seed=2)
+    assert score(SMALL.trained_weights(), u0) < score(SMALL.fresh_weights(), u0) / 2
+
+
+def test_every_case_traces_as_it_would_on_an_accelerator():
+    for case in _cases.accelerator_cases():
+        network = case.network
+        shapes = jax.eval_shape(lambda n=network: (n.fresh_weights(), n.inputs()))
+        solver = dataclasses.replace(case.solvers["MGRIT, factor 16"], vectorize=True)
+        gradient = jax.eval_shape(jax.grad(loss(network.solved(solver))), *shapes)
+        assert gradient["w"].shape == shapes[0]["w"].shape
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--case", "tall"], "Unknown case 'tall'"),
+        (["--json", "no/such/out.json"], "a folder that exists"),
+    ],
+)
+def test_mistakes_end_before_any_timing(arguments, message, capsys):
+    assert main(["bench", *arguments]) == 1
+    assert message in capsys.readouterr().err
+
+
+def test_it_needs_jax_alone():
+    code = (
+        "import sys, lpjax.cli._bench; "
+        "print({'hydra', 'matplotlib', 'optax', 'orbax', 'tqdm'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

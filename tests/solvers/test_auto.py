@@ -1,0 +1,135 @@
+"""`Auto` and `plan`."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import pytest
+
+import lpjax
+from lpjax.solvers import _cost
+from lpjax.solvers._workload import Workload
+from tests.solvers.problems import (
+    T_FINAL,
+    assert_close,
+    cycles,
+    gradient,
+    layer_mesh,
+    network,
+    plain_final,
+    score,
+    solved_final,
+    tanh_step,
+)
+
+NARROW = Workload(4096, "gpu", 1, 256, 288, 1024, True, 2.0**-23)
+WIDE = dataclasses.replace(NARROW, state_bytes=2**24, weight_bytes=2**22, flops=2**33)
+
+
+@pytest.mark.parametrize(
+    ("workload", "rtol", "kind"),
+    [
+        (NARROW, None, lpjax.MGRIT),
+        (dataclasses.replace(NARROW, depth=64), None, lpjax.Serial),
+        (dataclasses.replace(NARROW, platform="cpu"), None, lpjax.Serial),
+        (WIDE, None, lpjax.Serial),
+        (dataclasses.replace(WIDE, devices=8), 1e-2, lpjax.Serial),
+        (dataclasses.replace(WIDE, depth=2**16, devices=256), 1e-2, lpjax.MGRIT),
+        # However many virtual devices a CPU is split into, it has only its cores.
+        (dataclasses.replace(WIDE, depth=2**16, devices=256, platform="cpu"), 1e-2, lpjax.Serial),
+    ],
+)
+def test_auto_takes_mgrit_only_where_depth_is_the_cost(workload, rtol, kind, monkeypatch):
+    monkeypatch.setattr(_cost, "core_count", lambda: 8)
+    assert isinstance(lpjax.Auto(rtol=rtol)._choose(workload), kind)
+
+
+def test_auto_stakes_at_most_a_tenth_of_the_serial_steps():
+    solver = lpjax.Auto()._choose(NARROW)
+    assert solver.on_failure == "serial"
+    assert _cost.mgrit_pass(solver, 4096, 1, solver.max_iterations).dependent <= 4096 / 10
+
+
+def test_auto_is_exact_and_says_why_on_either_kind_of_machine(monkeypatch):
+    problem = (tanh_step, *network(8192, batch=1))
+    expected = gradient(plain_final, *problem)
+    assert lpjax.Auto().explain(*problem).startswith("Auto chooses Serial.\nThe work: 8,192 layers")
+    assert_close(gradient(solved_final(lpjax.Auto(layer_mesh(2))), *problem), expected)
+
+    monkeypatch.setattr(_cost, "CPU", _cost.ACCELERATOR)
+    assert lpjax.Auto().explain(*problem).startswith("Auto chooses MGRIT(factor=")
+    solution = lpjax.solve(*problem, t_final=T_FINAL)
+    assert solution.converged and solution.iterations > 0
+    assert_close(gradient(solved_final(lpjax.Auto()), *problem), expected)
+
+
+def test_auto_refuses_bad_options():
+    with pytest.raises(ValueError, match="rtol above 0"):
+        lpjax.Auto(rtol=0)
+    with pytest.raises(ValueError, match="not an axis"):
+        lpjax.Auto(layer_mesh(2), "depth")
+
+
+@pytest.fixture(scope="module")
+def planned():
+    params, u0 = network(256, width=8, batch=512)
+    options = {"t_final": T_FINAL, "loss": score, "gradient_error": 1e-4, "coarse": "inject"}
+    return params, u0, lpjax.plan(tanh_step, params, u0, **options)
+
+
+def test_the_planned_cycles_reach_the_error_and_half_as_many_do_not(planned):
+    params, u0, plan = planned
+    exact = gradient(plain_final, tanh_step, params, u0)[1][0]
+
+    def error(counts):
+        final = solved_final(*(cycles(n, coarse="inject") for n in counts))
+        actual = gradient(final, tanh_step, params, u0)[1][0]
+        a, e = (jnp.concatenate([x.ravel() for x in jax.tree.leaves(t)]) for t in (actual, exact))
+        return jnp.linalg.norm(a - e) / jnp.linalg.norm(e)
+
+    counts = plan.cycles["inject"]
+    assert error(counts) <= 1e-4 < error([n // 2 for n in counts])
+
+
+def test_forecasts_cover_the_device_counts_and_print(planned):
+    plan = planned[2]
+    assert [f.devices for f in plan.forecasts] == [2**n for n in range(11)]
+    one, _, _, eight, *_ = plan.forecasts
+    assert one.mgrit.seconds > one.serial.seconds and plan.break_even != 1
+    assert eight.mgrit.bytes < one.mgrit.bytes / 4 and eight.serial.bytes < one.serial.bytes / 4
+    assert eight.pipeline.seconds < eight.serial.seconds
+    assert "Modelled" in str(plan) and f"inject   {plan.cycles['inject']}" in str(plan)
+
+
+def test_break_even_is_the_first_count_that_beats_one_serial_device(planned):
+    def with_mgrit_seconds(seconds):
+        forecasts = [
+            f._replace(
+                serial=f.serial._replace(seconds=1), mgrit=f.mgrit._replace(seconds=seconds(f))
+            )
+            for f in planned[2].forecasts
+        ]
+        return dataclasses.replace(planned[2], forecasts=tuple(forecasts))
+
+    assert with_mgrit_seconds(lambda f: 20 / f.devices).break_even == 32
+    assert with_mgrit_seconds(lambda f: 2).break_even is None
+
+
+def test_a_plan_says_so_when_no_rule_converges():
+    step = lambda p, u, dt: jnp.tanh(u @ p["w"]) / 20 - 0.9 * u + p["b"]  # noqa: E731
+    plan = lpjax.plan(step, *network(512), coarse="sum")
+    assert plan.cycles == {"sum": None} and plan.break_even is None
+    assert "not reached" in str(plan) and "does not beat" in str(plan)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"gradient_error": 0}, "gradient_error must be above 0"),
+        ({"coarse": "best"}, "coarse must be one of"),
+        ({"loss": lambda u: 0 * u.sum()}, "exact gradient is zero"),
+    ],
+)
+def test_plan_refuses_bad_options(options, message):
+    with pytest.raises(ValueError, match=message):
+        lpjax.plan(tanh_step, *network(8), **options)
