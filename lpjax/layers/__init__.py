@@ -3,12 +3,13 @@
 Arrays have the batch first and the channels last. Every result has the dtype of its input.
 """
 
-from lpjax.layers._activations import relu, smooth_relu, tanh
+from lpjax.layers._activations import live_relu, relu, smooth_relu, tanh
 from lpjax.layers._conv import Conv, conv
 from lpjax.layers._dense import Classifier, Dense, dense
 from lpjax.layers._losses import cross_entropy, sparse_cross_entropy
 from lpjax.layers._protocols import Layer, Step
 from lpjax.layers._regularisers import tikhonov, time_derivative
+from lpjax.layers._replicate import Replicate
 from lpjax.layers._steps import ConvStep, DenseStep
 from lpjax.layers._zero_pad import ZeroPad, zero_pad
 
@@ -19,11 +20,13 @@ __all__ = [
     "Dense",
     "DenseStep",
     "Layer",
+    "Replicate",
     "Step",
     "ZeroPad",
     "conv",
     "cross_entropy",
     "dense",
+    "live_relu",
     "relu",
     "smooth_relu",
     "sparse_cross_entropy",

@@ -33,6 +33,15 @@ relu.defvjp(lambda x: (relu(x), x > 0), lambda positive, g: (jnp.where(positive,
 
 
 @jax.custom_vjp
+def live_relu(x: Array) -> Array:
+    """max(x, 0), with slope 1 at 0, so that weights which start at zero get a gradient."""
+    return jnp.maximum(x, 0)
+
+
+live_relu.defvjp(lambda x: (live_relu(x), x >= 0), lambda live, g: (jnp.where(live, g, 0),))
+
+
+@jax.custom_vjp
 def smooth_relu(x: Array) -> Array:
     """max(x, 0) with a rounded corner: (x + 0.1)² / 0.4 where |x| < 0.1."""
     return jnp.where(jnp.abs(x) < _KNEE, (x + _KNEE) ** 2 / (4 * _KNEE), jnp.maximum(x, 0))
@@ -47,6 +56,7 @@ _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "identity": lambda x: x,
     "tanh": tanh,
     "relu": relu,
+    "live_relu": live_relu,
     "smooth_relu": smooth_relu,
 }
 

@@ -1,0 +1,36 @@
+"""Text as editors and spreadsheets save it."""
+
+import codecs
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+# Typographic minus signs and spaces, invisible marks, and the end-of-file mark of DOS.
+_PLAIN = str.maketrans("\u2212\u2013\u00a0", "-- ", "\ufeff\u200b\x1a")
+
+
+def lines(path: Path) -> Iterator[tuple[str, str]]:
+    """Yield the place, for messages, and the text of each line that is not blank or a comment."""
+    for number, line in enumerate(re.split("\r\n|\r|\n", _decode(path)), start=1):
+        text = line.translate(_PLAIN).strip()
+        if text and not text.startswith(("#", "%", "//")):
+            yield f"{path}, line {number}", text
+
+
+def _decode(path: Path) -> str:
+    content = path.read_bytes()
+    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    if not wide and b"\0" in content:
+        raise ValueError(f"{path} is not a text file. Save it as plain text in UTF-8.")
+    try:
+        return content.decode("utf-16" if wide else "utf-8")
+    except UnicodeDecodeError:
+        return content.decode("cp1252", errors="replace")
+
+
+def to_number(text: str) -> float | None:
+    """The value of a number as C or Fortran print it, or None if `text` is something else."""
+    try:
+        return float(text.lower().replace("d", "e"))
+    except ValueError:
+        return None
