@@ -7,13 +7,14 @@ import sys
 import threading
 from importlib.metadata import version
 
-_COMMANDS = ("train", "bench")
+_COMMANDS = ("train", "run", "bench")
 _INTERRUPTED = 130
 _USAGE = """\
 usage: lpjax COMMAND [ARGUMENT ...]
 
 commands:
   train  train a residual network and write a run folder
+  run    run a config file of the C++ reference code
   bench  time the solvers on this machine
 
 `lpjax COMMAND --help` describes a command, and `lpjax --version` prints the version."""

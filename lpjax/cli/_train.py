@@ -1,16 +1,14 @@
 """`lpjax train`."""
 
-import contextlib
 import logging
 import sys
 from dataclasses import asdict
 
 import jax
-import numpy as np
-from jax.sharding import Mesh
 
 from lpjax.cli._compose import choices, compose, to_yaml
 from lpjax.cli._curves import plot_curves
+from lpjax.cli._mesh import layer_mesh
 from lpjax.cli._schema import Config
 from lpjax.training import Run, train
 
@@ -44,7 +42,7 @@ def run(argv: list[str]) -> None:
 
 
 def _train(config: Config) -> None:
-    mesh = _mesh(config.devices)
+    mesh = layer_mesh(config.devices)
     solver, adjoint = config.solver.build(mesh), config.adjoint.build(mesh)
     if mesh is not None and solver.mesh is None and adjoint.mesh is None:
         print("lpjax: the serial solver uses only one of the devices", file=sys.stderr)
@@ -74,15 +72,3 @@ def _train(config: Config) -> None:
         f"Validation accuracy {last.validation_accuracy:.2%} "
         f"after {last.step} steps and {last.seconds:.0f} s"
     )
-
-
-def _mesh(count: int) -> Mesh | None:
-    if count == 1:
-        return None
-    # This fails once JAX has started; the devices that it has then may still be enough.
-    with contextlib.suppress(RuntimeError):
-        jax.config.update("jax_num_cpu_devices", count)
-    devices = jax.devices()
-    if count > len(devices):
-        raise ValueError(f"devices={count}, but JAX has {len(devices)} {devices[0].platform}.")
-    return Mesh(np.array(devices[:count]), ("layers",))

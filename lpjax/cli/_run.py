@@ -1,0 +1,48 @@
+"""`lpjax run`."""
+
+import argparse
+import functools
+import sys
+import warnings
+from typing import NoReturn
+
+import jax
+
+from lpjax.cli._mesh import layer_mesh
+from lpjax.formats import read_config
+from lpjax.training import run_config
+
+_MOST_DEVICES = 256
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise ValueError(f"{message}. See `lpjax run --help`.")
+
+
+def run(argv: list[str]) -> None:
+    parser = _Parser(
+        prog="lpjax run",
+        description="Train as a config file of the C++ code LayerParallelLearning says, and write "
+        "optim.dat and classprediction.dat in the working directory.",
+    )
+    parser.add_argument("config", metavar="FILE.cfg", help="the settings, as 'key = value' lines")
+    parser.add_argument(
+        "--devices", type=int, default=1, metavar="N", help="share the layers among N devices"
+    )
+    options = parser.parse_args(argv)
+    if not 1 <= options.devices <= _MOST_DEVICES:
+        parser.error(f"--devices must be from 1 to {_MOST_DEVICES}, not {options.devices}")
+    with warnings.catch_warnings(record=True) as doubts:
+        config = read_config(options.config)
+    for doubt in doubts:
+        print(f"lpjax: warning: {doubt.message}", file=sys.stderr)
+    mesh, echo = layer_mesh(options.devices), functools.partial(print, flush=True)
+    try:
+        _, rows, accuracy = run_config(config, mesh=mesh, echo=echo)
+    except jax.errors.JaxRuntimeError as error:  # Such as running out of memory.
+        raise ValueError(str(error).strip().splitlines()[-1]) from error
+    reason = "gtol" if rows[-1].gradient_norm < config.gtol else "optim_maxiter"
+    print(f"Reached {reason} at iteration {rows[-1].iteration}. The history is in optim.dat.")
+    if accuracy is not None:
+        print(f"Validation accuracy {accuracy:.2f}%. The predictions are in classprediction.dat.")
