@@ -9,8 +9,7 @@ import dataclasses
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
-from jax import Array, lax
+from jax import lax
 
 from lpjax.solvers._chain import Chain, Schedule, indices, repeat
 from lpjax.solvers._forward import Forward, Trail
@@ -23,6 +22,7 @@ from lpjax.solvers._state import (
     pick,
     row,
     select,
+    select_rows,
     zeros_like,
 )
 from lpjax.solvers._step import Operands
@@ -167,13 +167,9 @@ def adjoint_of(
 def _move_padding_to_front(forward: Forward, trail: Trail, padding_weights: Leaves) -> Trail:
     count = len(trail.states[0])
     shift = -(-forward.padding // forward.schedule.stride)
-    is_padding = forward.ring.position * count + indices(count) < shift
+    is_real = forward.ring.position * count + indices(count) >= shift
     filler = Trail(forward.start)
     if trail.tapes is not None:
         _, tape = forward.layer.record(Operands(forward.shared, padding_weights, forward.start))
         filler = Trail(forward.start, tape)
-
-    def fill(x: Array, value: Array) -> Array:
-        return jnp.where(is_padding.reshape(-1, *(1,) * value.ndim), value[None], x)
-
-    return jax.tree.map(fill, forward.ring.roll(trail, shift), filler)
+    return select_rows(is_real, forward.ring.roll(trail, shift), filler)

@@ -5,6 +5,7 @@ import math
 
 from jax.sharding import Mesh
 
+from lpjax.solvers import _cost
 from lpjax.solvers._adjoint import LONGEST_UNROLLED_RUN
 from lpjax.solvers._chain import Schedule
 from lpjax.solvers._cpu_kernels import SMALLEST_LIBRARY_PRODUCT
@@ -64,9 +65,12 @@ def lay_out(solver: Solver, adjoint: Solver, workload: Workload, save_states: bo
 def _vectorizes(method: Method, workload: Workload) -> bool:
     if method.vectorize is not None:
         return method.vectorize
-    # On a CPU a loop stays in cache, while vmap does not, and turns convolutions into grouped ones.
-    narrow = workload.state_bytes <= _NARROW_STATE_BYTES and bool(method._factors(workload.depth))
-    return workload.platform != "cpu" or narrow
+    if workload.platform == "cpu":
+        # Here a loop stays in cache, while vmap does not, and makes convolutions grouped ones.
+        return workload.state_bytes <= _NARROW_STATE_BYTES and bool(method._factors(workload.depth))
+    # Batching repeats the forward steps, which is free only while the device mostly waits.
+    prices = _cost.machine(workload.platform).prices(workload)
+    return prices.evaluation < prices.dependent / 2
 
 
 def _stride(methods: tuple[Method, Method], intervals: set[int], workload: Workload) -> int:

@@ -54,7 +54,7 @@ class MGRIT(Method):
         recompute: keep only the C-points for the backward pass, and recompute the other states
             an interval at a time. By default this is done where it is faster.
         vectorize: run a device's intervals in one `vmap` rather than in a loop. By default
-            this is done on accelerators, and for the very smallest states.
+            this is done where one layer is too small to fill the device.
         relaxation: "F", "FCF", "FCFCF" and so on; each C costs one more sweep of the level in
             every cycle. One value, or one per level.
         c_weight: how far a C-relaxation moves its point. One value, or one per level.

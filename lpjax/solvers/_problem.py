@@ -9,6 +9,7 @@ from jax import Array, lax
 from jax.sharding import Mesh
 
 from lpjax.solvers import _inputs, _warm_start
+from lpjax.solvers._chain import indices
 from lpjax.solvers._derivatives import refuse_forward_mode
 from lpjax.solvers._devices import Ring, distribute, unsplit, vary, varying_axes
 from lpjax.solvers._interface import Progress, Solver
@@ -16,7 +17,7 @@ from lpjax.solvers._layout import Layout, common_mesh, lay_out
 from lpjax.solvers._propagate import Guesses, Report, Setting, propagate
 from lpjax.solvers._residual import residual_dtype
 from lpjax.solvers._solution import Solution
-from lpjax.solvers._state import Leaves, PyTree, is_continuous, rows
+from lpjax.solvers._state import Leaves, PyTree, is_continuous, row, rows, select_rows
 from lpjax.solvers._tracing import StepFunction, UserStep
 from lpjax.solvers._workload import Workload
 
@@ -113,16 +114,18 @@ class Problem:
         self, layers: Leaves, state: Leaves, dt: Array, guesses: Guesses, probe: Report | None
     ) -> Solution:
         depth, padding = self.layout.depth, self.layout.padded_depth - self.layout.depth
+        first_layer = None
         if padding:
-            # Copies of a real layer, since a step need not be finite at zero weights.
-            layers = [jnp.concatenate([x, _copies_of_first(x, padding)]) for x in unsplit(layers)]
+            # Unlike a concatenation, `pad` and `slice` keep a sharded array sharded.
+            first_layer = lax.stop_gradient(rows(unsplit(layers), slice(1)))
+            layers = [jnp.pad(x, [(0, padding)] + [(0, 0)] * (x.ndim - 1)) for x in unsplit(layers)]
         probe_points, probe_progress = probe or (None, None)
         (states, points), (final, progress) = distribute(
             self._on_device,
             self.mesh,
             self.axis,
             split=(layers, guesses, probe_points),
-            shared=(state, dt, probe_progress),
+            shared=(state, dt, first_layer, probe_progress),
         )
         states, points = unsplit((states, points))
         if states is not None:
@@ -132,7 +135,12 @@ class Problem:
         return assemble(self.step.state.build(final), states, report, self.layout, backward=False)
 
     def _on_device(self, ring: Ring, split: PyTree, shared: PyTree) -> tuple[PyTree, PyTree]:
-        (layers, guesses, probe_points), (state, dt, probe_progress) = split, shared
+        (layers, guesses, probe_points), (state, dt, first_layer, probe_progress) = split, shared
+        if first_layer is not None:
+            # Padding copies a real layer, since a step need not be finite at zero weights.
+            length = len(layers[0])
+            real = ring.position * length + indices(length) < self.layout.depth
+            layers = select_rows(real, layers, row(first_layer, 0))
         # Traced afresh, because a program is tied to the mesh context that it was traced in.
         step, operands = self.step.trace(layers, state, dt)
         *closure, dt = operands.shared
@@ -155,7 +163,3 @@ def assemble(
     return Solution(
         final, states, iterations, residuals, residual, converged, points, spacing, layout.depth
     )
-
-
-def _copies_of_first(x: Array, count: int) -> Array:
-    return jnp.broadcast_to(lax.stop_gradient(x[:1]), (count, *x.shape[1:]))

@@ -19,7 +19,7 @@ class Serial(Method):
         recompute: keep only about one state in `sqrt(depth)` for the backward pass, and recompute
             the rest. By default a few layers at a time are recomputed where that is faster.
         vectorize: form all layers' weight gradients in one batched pass rather than layer by
-            layer. By default this is done on accelerators.
+            layer. By default this is done on an accelerator that one layer does not fill.
         mesh: split the layers over the devices along `axis`. That divides the memory but not the
             time, since the devices take turns.
         axis: the mesh axis that holds the layers.

@@ -49,6 +49,11 @@ def select(condition: Array | bool, chosen: PyTree, other: PyTree) -> PyTree:
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, other)
 
 
+def select_rows(conditions: Array, tree: PyTree, other: PyTree) -> PyTree:
+    """The rows of `tree` where `conditions` holds, and the single row `other` elsewhere."""
+    return jax.vmap(select, (0, 0, None))(conditions, tree, other)
+
+
 def zeros_like(tree: PyTree) -> PyTree:
     return jax.tree.map(jnp.zeros_like, tree)
 

@@ -8,6 +8,7 @@ import pytest
 
 import lpjax
 from lpjax.solvers import _cost
+from lpjax.solvers._layout import lay_out
 from lpjax.solvers._workload import Workload
 from tests.solvers.problems import (
     T_FINAL,
@@ -42,6 +43,11 @@ WIDE = dataclasses.replace(NARROW, state_bytes=2**24, weight_bytes=2**22, flops=
 def test_auto_takes_mgrit_only_where_depth_is_the_cost(workload, rtol, kind, monkeypatch):
     monkeypatch.setattr(_cost, "core_count", lambda: 8)
     assert isinstance(lpjax.Auto(rtol=rtol)._choose(workload), kind)
+
+
+def test_an_accelerator_batches_only_layers_that_do_not_fill_it():
+    narrow, wide = (lay_out(lpjax.Serial(), lpjax.Serial(), w, False) for w in (NARROW, WIDE))
+    assert narrow.adjoint.schedule.vectorize and not wide.adjoint.schedule.vectorize
 
 
 def test_auto_stakes_at_most_a_tenth_of_the_serial_steps():

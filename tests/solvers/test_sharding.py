@@ -23,19 +23,19 @@ from tests.solvers.problems import (
 )
 
 
-def compiled_gradient(devices, rule):
+def compiled_gradient(devices, rule, depth):
     mesh = layer_mesh(devices)
-    params, u0 = network(384, width=16, batch=16)
+    params, u0 = network(depth, width=16, batch=16)
     params = jax.device_put(params, NamedSharding(mesh, P("layers")))
     final = solved_final(lpjax.MGRIT(coarse=rule, mesh=mesh))
     return jax.jit(jax.grad(lambda p: score(final(tanh_step, p, u0)))).lower(params).compile()
 
 
-@pytest.mark.parametrize("rule", ["sum", "inject"])
-def test_memory_per_device_falls_and_nothing_is_gathered(rule):
+@pytest.mark.parametrize(("rule", "depth"), [("sum", 384), ("inject", 376)])
+def test_memory_per_device_falls_and_nothing_is_gathered(rule, depth):
     sizes = []
     for devices in (1, 2, 8):
-        program = compiled_gradient(devices, rule)
+        program = compiled_gradient(devices, rule, depth)
         memory = program.memory_analysis()
         sizes.append(
             memory.temp_size_in_bytes + memory.argument_size_in_bytes + memory.output_size_in_bytes
@@ -53,6 +53,15 @@ def test_a_batch_sharded_over_another_axis_under_plain_jit():
     u0 = jax.device_put(u0, NamedSharding(mesh, P("data")))
     final = solved_final(lpjax.MGRIT(mesh=mesh, axis="depth"))
     assert_close(gradient(final, tanh_step, params, u0), expected)
+
+
+def test_a_mesh_with_explicit_axes_takes_weights_from_its_automatic_twin():
+    params, u0 = network(16)
+    placed = jax.device_put(params, NamedSharding(layer_mesh(2), P("layers")))
+    final = solved_final(lpjax.Serial(mesh=jax.make_mesh((2,), ("layers",))))
+    assert_close(
+        gradient(final, tanh_step, placed, u0), gradient(plain_final, tanh_step, params, u0)
+    )
 
 
 @pytest.mark.parametrize("as_context", [False, True])
