@@ -36,6 +36,17 @@ class FashionMNISTConfig:
 
 
 @dataclass
+class IndianPinesConfig:
+    name: ClassVar[str] = "indian_pines"
+    path: str | None = None
+    validation_share: float = 0.2
+    seed: int = 0
+
+    def build(self) -> data.Dataset:
+        return data.indian_pines(self.path, self.validation_share, self.seed)
+
+
+@dataclass
 class DenseConfig:
     name: ClassVar[str] = "dense"
     depth: int = 64
@@ -171,7 +182,7 @@ class Config:
 
 
 GROUPS: dict[str, tuple[Any, ...]] = {
-    "data": (PeaksConfig, FashionMNISTConfig),
+    "data": (PeaksConfig, FashionMNISTConfig, IndianPinesConfig),
     "model": (DenseConfig, ConvConfig),
     "solver": (SerialConfig, MGRITConfig, AutoConfig),
     "adjoint": (SerialConfig, MGRITConfig, AutoConfig),

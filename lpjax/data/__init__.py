@@ -3,7 +3,8 @@
 from lpjax.data._batches import batches
 from lpjax.data._examples import Dataset, Examples
 from lpjax.data._idx import read_idx
+from lpjax.data._indian_pines import indian_pines
 from lpjax.data._mnist import fashion_mnist
 from lpjax.data._peaks import peaks
 
-__all__ = ["Dataset", "Examples", "batches", "fashion_mnist", "peaks", "read_idx"]
+__all__ = ["Dataset", "Examples", "batches", "fashion_mnist", "indian_pines", "peaks", "read_idx"]
