@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 
-.PHONY: train test lint bench
+.PHONY: train test lint bench studies
 
 train: $(READY)
 	$(BIN)/lpjax train $(ARGS)
@@ -20,6 +20,11 @@ lint: $(READY)
 
 bench: $(READY)
 	$(BIN)/lpjax bench $(ARGS)
+
+studies: $(READY)
+	for name in convergence scaling one_shot datasets coarse_rules; do \
+		$(BIN)/python -m experiments.$$name $(ARGS) || exit; \
+	done
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv $(VENV)
