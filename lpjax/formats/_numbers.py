@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import re
 from collections.abc import Iterator
 from itertools import dropwhile
 from pathlib import Path
@@ -9,10 +10,10 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from lpjax.formats._text import lines, to_number
+from lpjax.formats._text import COMMENT, lines, to_number
 
 Floats = NDArray[np.float64]
-_MISSING = {"na", "n/a", "null", "none", "?", "-"}
+_MISSING = re.compile(r"\s*(n/?a|null|none|\?|-|#.*)\s*", re.IGNORECASE)
 
 
 def number_rows(path: Path) -> Iterator[tuple[str, Floats]]:
@@ -24,7 +25,7 @@ def number_rows(path: Path) -> Iterator[tuple[str, Floats]]:
 
 
 def _fields(line: str) -> list[str]:
-    line = line.partition("#")[0].replace('"', "").rstrip(",; \t")
+    line = COMMENT.split(line)[0].replace('"', "").rstrip(",; \t")
     if ";" in line:  # Spreadsheets separate with semicolons where the comma is the decimal mark.
         return line.replace(",", ".").split(";")
     return line.split("," if "," in line else None)
@@ -32,7 +33,7 @@ def _fields(line: str) -> list[str]:
 
 def _is_header(fields: list[str]) -> bool:
     """A row with even one number is data, so that a typo in it cannot shift the other rows."""
-    return all(to_number(x) is None and x.strip().lower() not in _MISSING for x in fields)
+    return all(to_number(x) is None and not _MISSING.fullmatch(x) for x in fields)
 
 
 def _values(place: str, fields: list[str]) -> Floats:
@@ -43,7 +44,7 @@ def _values(place: str, fields: list[str]) -> Floats:
     numbers = [to_number(field) for field in fields]
     for column, (field, number) in enumerate(zip(fields, numbers, strict=True), start=1):
         if number is None or not math.isfinite(number):
-            hint = " Write decimals with a point." if len(field.split()) > 1 else ""
+            hint = " Write decimals with a point." if re.search(r"\d\s+-?\d", field) else ""
             raise ValueError(
                 f"{place}: value {column} is {field.strip()[:40]!r}, not a finite number.{hint}"
             )

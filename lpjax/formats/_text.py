@@ -7,13 +7,15 @@ from pathlib import Path
 
 # Typographic minus signs and spaces, invisible marks, and the end-of-file mark of DOS.
 _PLAIN = str.maketrans("\u2212\u2013\u00a0", "-- ", "\ufeff\u200b\x1a")
+# A spreadsheet's error values are bad data. Taken for comments, they would shift the rows below.
+COMMENT = re.compile(r"#(?!N/A|DIV/0!|VALUE!|REF!|NUM!|NULL!|NAME\?)")
 
 
 def lines(path: Path) -> Iterator[tuple[str, str]]:
     """Yield the place, for messages, and the text of each line that is not blank or a comment."""
     for number, line in enumerate(re.split("\r\n|\r|\n", _decode(path)), start=1):
         text = line.translate(_PLAIN).strip()
-        if text and not text.startswith(("#", "%", "//")):
+        if text and not (COMMENT.match(text) or text.startswith(("%", "//"))):
             yield f"{path}, line {number}", text
 
 

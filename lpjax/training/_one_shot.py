@@ -11,6 +11,7 @@ import optax
 from jax import Array
 
 from lpjax.solvers import Gradient, value_and_grad
+from lpjax.training._compile import jit_per_shape
 from lpjax.training._warm import evaluate_from, zero_result
 
 _STARTS = ("warm", "warm_from_zero", "cold")
@@ -61,12 +62,12 @@ def one_shot(
     differentiate = value_and_grad(loss, has_aux)
     optimizer = optax.with_extra_args_support(optimizer)
 
-    @jax.jit
+    @jit_per_shape
     def evaluate(params: Any, batch: Any, guess: Gradient | None) -> tuple[Gradient, Array]:
         gradient = differentiate(params, *batch, guess=guess)
         return gradient, optax.tree.norm(gradient.grad)
 
-    @jax.jit
+    @jit_per_shape
     def update(params: Any, state: Any, batch: Any, gradient: Gradient) -> tuple[Any, Any, Any]:
         # Optax passes only weights to `value_fn`, so the states travel in mutable references.
         store = jax.tree.map(jax.new_ref, gradient.forward)

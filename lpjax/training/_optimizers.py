@@ -1,7 +1,7 @@
 """Optax optimisers made of a direction and a rule for the step size."""
 
 import math
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 from lpjax.layers._arguments import check_count
 from lpjax.training._quasi_newton import scale_by_bfgs, scale_by_lbfgs
 
-StepSize = float | optax.Schedule | optax.GradientTransformation
+StepSize: TypeAlias = float | optax.Schedule | optax.GradientTransformation
 
 
 def one_over_k(count: ArrayLike) -> Array:

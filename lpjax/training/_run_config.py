@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import count, islice, repeat
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,6 +16,7 @@ from jax.sharding import Mesh
 from lpjax import formats
 from lpjax.formats import Config, Row
 from lpjax.solvers import Solution
+from lpjax.training._compile import jit_per_shape
 from lpjax.training._one_shot import Iterate, one_shot
 from lpjax.training._optimizers import backtracking, bfgs, lbfgs, one_over_k, steepest_descent
 from lpjax.training._warm import evaluate_from, zero_result
@@ -83,9 +85,11 @@ def _batches(config: Config) -> Iterator[tuple[Any, ...]]:
 def _validator(config: Config, loss: Callable[..., Any], params: Any) -> Callable[[Any], Any]:
     """A function from weights to the loss's `aux` on the validation set, with its own states."""
     examples = jax.device_put(formats.read_examples(config, validation=True))
-    evaluate = jax.jit(lambda guess, *args: evaluate_from(guess, loss, *args))
+    evaluate = jit_per_shape(lambda guess, *args: evaluate_from(guess, loss, *args))
     is_warm = config.validationlevel > 0 and not config.braid_setskip
-    guess = zero_result(evaluate, None, params, *examples)[1] if is_warm else None
+    guess = (
+        zero_result(partial(evaluate_from, None, loss), params, *examples)[1] if is_warm else None
+    )
 
     def validate(params: Any) -> Any:
         nonlocal guess

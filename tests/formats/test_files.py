@@ -84,6 +84,7 @@ def test_mistake_in_a_config_is_placed(tmp_path, changes, message):
     [
         ("x.dat", "1 2\n\n3 nan", ", line 3: value 2 is 'nan', not a finite number"),
         ("x.dat", "NA NA", ", line 1: value 1 is 'NA'"),
+        ("x.dat", "#DIV/0!,#N/A", ", line 1: value 1 is '#DIV/0!'"),
         ("x.dat", "1.O 2", ", line 1: value 1 is '1.O'"),
         ("x.dat", "1 2\nx y", ", line 2: value 1 is 'x'"),
         ("x.dat", "0,5 1,5", ", line 1: value 2 is '5 1', not a finite number. Write decimals"),
