@@ -12,6 +12,7 @@ import jax
 from jax import lax
 
 from lpjax.solvers._chain import Chain, Schedule, indices, repeat
+from lpjax.solvers._devices import varying_axes
 from lpjax.solvers._forward import Forward, Trail
 from lpjax.solvers._state import (
     Index,
@@ -78,7 +79,12 @@ class Adjoint(Chain):
         real = self.is_real(i)
         pulled = self.layer.pull(*recorded, select(real, state, zeros_like(state)))
         after = add(pulled.state, row(self.sources, self.first_layer(i)))
-        return select(real, after, state), Gradients(pulled.shared, pulled.weights)
+        # A gradient that a typed `shard_map` has already summed over devices cannot be masked.
+        shared = [
+            select(real, x, zeros_like(x)) if varying_axes(real) <= varying_axes(x) else x
+            for x in pulled.shared
+        ]
+        return select(real, after, state), Gradients(shared, pulled.weights)
 
     def _no_gradient(self) -> Leaves:
         return zeros_like(pick(self.shared, self.layer.wanted.shared))

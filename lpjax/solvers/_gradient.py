@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.extend import core
 
 from lpjax.solvers._devices import vary, varying_axes
 from lpjax.solvers._inputs import Structure
@@ -43,9 +44,9 @@ def value_and_grad(loss: Callable[..., Any], has_aux: bool = False) -> Callable[
     """Like `jax.value_and_grad`, but it also reports on every solve, forward and backward.
 
     `loss(params, *args, solve)` is given a stand-in for `lpjax.solve`, and must call it directly,
-    not from inside another `jit`, `vmap` or loop. The function returned takes
-    `(params, *args, guess=None)`, where `guess` is an earlier `Gradient` to start both passes of
-    every solve from.
+    not from inside another `jit`, `vmap` or loop. The function returned takes `loss`'s other
+    arguments and `guess`, an earlier `Gradient` to start both passes of every solve from. A guess
+    that the loss itself gives to `solve` comes first.
     """
     try:
         inspect.signature(loss).bind_partial(solve=solve)
@@ -55,8 +56,10 @@ def value_and_grad(loss: Callable[..., Any], has_aux: bool = False) -> Callable[
             "def loss(params, ..., solve)."
         ) from None
 
-    def evaluate(params: PyTree, *args: Any, guess: Gradient | None = None) -> Gradient:
-        sites = _find_solves(lambda solve: loss(params, *args, solve=solve))
+    def evaluate(
+        params: PyTree, *args: Any, guess: Gradient | None = None, **kwargs: Any
+    ) -> Gradient:
+        sites = _find_solves(lambda solve: loss(params, *args, solve=solve, **kwargs))
         guesses = _guesses(guess, len(sites))
 
         def probed(params: PyTree, probes: list[tuple[Leaves, Report]]) -> tuple[Array, Any]:
@@ -73,7 +76,7 @@ def value_and_grad(loss: Callable[..., Any], has_aux: bool = False) -> Callable[
                 solutions.append(problem.solve(own_guess or forward, adjoint, probe))
                 return solutions[-1]
 
-            result = loss(params, *args, solve=_with_signature_of_solve(solve_with_probe))
+            result = loss(params, *args, solve=_with_signature_of_solve(solve_with_probe), **kwargs)
             value, aux = result if has_aux else (result, None)
             return value, (aux, tuple(solutions))
 
@@ -133,7 +136,14 @@ def _find_solves(run: Callable[[Callable[..., Solution]], Any]) -> list[_Site]:
 def _with_signature_of_solve(
     handle: Callable[[Problem, Solution | None], Solution],
 ) -> Callable[..., Solution]:
+    level = core.get_opaque_trace_state()
+
     def stand_in(*args: Any, **kwargs: Any) -> Solution:
+        if core.get_opaque_trace_state() != level:
+            raise TypeError(
+                "value_and_grad cannot report on a solve inside a jit, vmap or loop within the "
+                "loss. Put that transformation around value_and_grad, or call lpjax.solve there."
+            )
         call = inspect.signature(solve).bind(*args, **kwargs)
         call.apply_defaults()
         guess = call.arguments.pop("guess")

@@ -76,7 +76,7 @@ def step_sizes(times: Any, depth: int, state: Leaves) -> Array:
             f"shape {points.shape}."
         )
     floats = [jnp.finfo(x.dtype).dtype for x in state if is_continuous(x)]
-    return jnp.diff(points).astype(min(floats, key=lambda d: d.itemsize, default=float))
+    return jnp.diff(points).astype(max(floats, key=lambda d: d.itemsize, default=float))
 
 
 def strongly_typed(x: Array, dtype: Any = None) -> Array:

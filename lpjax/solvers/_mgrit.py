@@ -68,8 +68,8 @@ class MGRIT(Method):
         final_relaxation: end with one more FC-relaxation of the finest level.
         atol: an absolute residual that is small enough.
         norm: how the jumps at the C-points make up the residual. "relative" is the 2-norm of
-            each jump over its state's size. "elementwise" first scales each element by its own
-            size along the depth. "l1", "l2" and "max" are norms of the jumps' absolute sizes.
+            each jump over its state's size. "elementwise" compares each element's jump with its
+            own size. "l1", "l2" and "max" are norms of the jumps' absolute sizes.
             By default "l2" with `atol`, "relative" with `rtol`, and else "elementwise".
         check: "after" measures each cycle's result. "during" measures before its coarse
             correction, as XBraid does; that saves a sweep, and leaves the result unchecked.

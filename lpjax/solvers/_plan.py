@@ -68,7 +68,7 @@ class Plan:
             if estimate is None:
                 return f"{'-':>10}"
             seconds, size, settings = estimate
-            return f"{seconds * 1e3:10.2f} {size / 2**20:9.1f}  {settings:<{8 * bool(settings)}}"
+            return f"{seconds * 1e3:10.2f} {size / 2**20:9.2f}  {settings:<{8 * bool(settings)}}"
 
         lines = [
             f"Measured cycles to a gradient error of {self.gradient_error:g} (forward, adjoint):"

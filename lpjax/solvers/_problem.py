@@ -11,14 +11,14 @@ from jax.sharding import Mesh
 from lpjax.solvers import _inputs, _warm_start
 from lpjax.solvers._chain import indices
 from lpjax.solvers._derivatives import refuse_forward_mode
-from lpjax.solvers._devices import Ring, distribute, unsplit, vary, varying_axes
+from lpjax.solvers._devices import Ring, distribute, manual_axes, unsplit, vary, varying_axes
 from lpjax.solvers._interface import Progress, Solver
 from lpjax.solvers._layout import Layout, common_mesh, lay_out
 from lpjax.solvers._propagate import Guesses, Report, Setting, propagate
 from lpjax.solvers._residual import residual_dtype
 from lpjax.solvers._solution import Solution
 from lpjax.solvers._state import Leaves, PyTree, is_continuous, row, rows, select_rows
-from lpjax.solvers._tracing import StepFunction, UserStep
+from lpjax.solvers._tracing import StepFunction, UserStep, check_signature
 from lpjax.solvers._workload import Workload
 
 
@@ -46,8 +46,7 @@ class Problem:
         adjoint: Solver | None = None,
         save_states: bool = False,
     ) -> "Problem":
-        if not callable(step):
-            raise TypeError(f"step must be a function step(p, u, dt), not {type(step).__name__}.")
+        check_signature(step)
         adjoint = solver if adjoint is None else adjoint
         for name, value in (("solver", solver), ("adjoint", adjoint)):
             if not isinstance(value, Solver):
@@ -89,8 +88,9 @@ class Problem:
             _warm_start.guessed_points(guess, self.layout, self.state, backward=False),
             _warm_start.guessed_points(adjoint_guess, self.layout, self.cotangent(), backward=True),
         )
-        # Compiled as a whole even when called eagerly: much of what is traced is never needed.
-        run = jax.jit(lambda *arguments: self._solve(*arguments))
+        # An eager call is compiled as a whole too, since much of what is traced is never needed.
+        staged = isinstance(lax.iota(jnp.int32, 1), jax.core.Tracer)
+        run = self._solve if staged else jax.jit(lambda *arguments: self._solve(*arguments))
         return run(self.layers, self.state, self.dt, guesses, probe)
 
     def cotangent(self) -> Leaves:
@@ -147,7 +147,10 @@ class Problem:
         operands = refuse_forward_mode(operands._replace(shared=[*ring.share(closure), dt]))
         probe = None if probe_progress is None else Report(probe_points, probe_progress)
         guesses, probe = vary((guesses, probe), varying_axes(operands.state))
-        setting = Setting(step, self.layout, ring, self.save_states)
+        vmapped = tuple(
+            (name, lax.axis_size(name)) for name in step.coupled_axes() - {*manual_axes()}
+        )
+        setting = Setting(step, self.layout, ring, self.save_states, vmapped)
         final, states, report = propagate(setting, operands, guesses, probe)
         return (states, report.points), (final, report.progress)
 

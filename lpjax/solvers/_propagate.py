@@ -2,7 +2,8 @@
 
 import dataclasses
 import functools
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +16,8 @@ from lpjax.solvers._interface import Outcome, Progress
 from lpjax.solvers._layout import Layout
 from lpjax.solvers._state import Leaves, PyTree, is_continuous, pick, put
 from lpjax.solvers._step import Operands, Step
+
+T = TypeVar("T")
 
 
 class Report(NamedTuple):
@@ -43,6 +46,15 @@ class Setting:
     layout: Layout
     ring: Ring
     save_states: bool
+    vmapped_axes: tuple[tuple[Hashable, int], ...]  # that the step names, with their sizes
+
+    def within_axes(self, function: Callable[[], T]) -> T:
+        """JAX runs derivative rules after `vmap` has returned, when its axis names are unbound."""
+        if not self.vmapped_axes:
+            return function()
+        program, shapes = jax.make_jaxpr(function, axis_env=self.vmapped_axes, return_shape=True)()
+        results = jax.core.eval_jaxpr(program.jaxpr, program.consts)
+        return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
 
 @jax.tree_util.register_dataclass
@@ -77,7 +89,9 @@ def _forward(
     schedule = setting.layout.adjoint.schedule
     taped = schedule.stride == 1 and not schedule.vectorize
     chain = _forward_chain(setting, step, operands, taped)
-    outcome = setting.layout.forward.method._run(chain, guesses.forward)
+    outcome = setting.within_axes(
+        lambda: setting.layout.forward.method._run(chain, guesses.forward)
+    )
     saved = _Saved(operands, outcome.results, guesses.adjoint, probe, step)
     return _propagated(setting, outcome), saved
 
@@ -95,11 +109,13 @@ def _backward(
     states = cotangents.states or []
     sources = None if all(map(_is_zero, states)) else instantiated(states)
     forward = _forward_chain(setting, saved.step, saved.operands)
-    chain = adjoint_of(
-        forward, saved.trail, instantiated(cotangents.final), sources, adjoint.schedule
-    )
-    outcome = adjoint.method._run(chain, _flipped(saved.guess))
 
+    def solve_adjoint() -> Outcome:
+        start = instantiated(cotangents.final)
+        chain = adjoint_of(forward, saved.trail, start, sources, adjoint.schedule)
+        return adjoint.method._run(chain, _flipped(saved.guess))
+
+    outcome = setting.within_axes(solve_adjoint)
     weights = setting.ring.roll(outcome.results.weights, -forward.padding)
     gradients = (outcome.results.shared, weights, outcome.final)
     operands = Operands(

@@ -6,12 +6,15 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from lpjax.solvers._chain import Chain, indices
+from lpjax.solvers._chain import Chain, indices, left_ends
 from lpjax.solvers._devices import largest, manual_axes
 from lpjax.solvers._state import Leaves, is_continuous, precision
 
 RELATIVE_NORMS = ("elementwise", "relative")
 NORMS = (*RELATIVE_NORMS, "l1", "l2", "max")
+# An element that passes through zero still carries the rounding of its size one interval earlier.
+# That size may stand in for its own up to this factor, beyond which it would excuse real decay.
+_CROSSING_ALLOWANCE = 64
 
 
 def residual_dtype(state: Leaves) -> Any:
@@ -30,11 +33,10 @@ def residual(chain: Chain, norm: str, points: Leaves, ends: Leaves) -> Array:
     factor = chain.length // count
     real = jnp.broadcast_to(chain.is_real((indices(count) + 1) * factor - 1), count)
     squares = jnp.zeros(count, dtype)
-    for point, end in zip(points, ends, strict=True):
-        if point.size:
-            leaf = _squared_jumps(
-                chain, norm, real, point.reshape(count, -1), end.reshape(count, -1)
-            )
+    lefts = left_ends(chain.incoming(points), points) if norm == "elementwise" else points
+    for leaves in zip(lefts, points, ends, strict=True):
+        if leaves[0].size:
+            leaf = _squared_jumps(norm, *(x.reshape(count, -1) for x in leaves))
             # Relative jumps are judged by the worst leaf, so that small leaves count in full.
             squares = (jnp.maximum if norm in RELATIVE_NORMS else jnp.add)(
                 squares, leaf.astype(dtype)
@@ -54,7 +56,7 @@ def residual(chain: Chain, norm: str, points: Leaves, ends: Leaves) -> Array:
     return largest(size, agreeing)
 
 
-def _squared_jumps(chain: Chain, norm: str, real: Array, point: Array, end: Array) -> Array:
+def _squared_jumps(norm: str, left: Array, point: Array, end: Array) -> Array:
     if not is_continuous(point):
         return jnp.where((point != end).any(1), jnp.inf if norm not in RELATIVE_NORMS else 1, 0)
     dtype = jnp.promote_types(point.dtype, jnp.float32)
@@ -62,10 +64,10 @@ def _squared_jumps(chain: Chain, norm: str, real: Array, point: Array, end: Arra
     jump = abs(end - point)
     if norm not in RELATIVE_NORMS:
         return (jump**2).sum(1)
-    size = jnp.where(real[:, None], jnp.maximum(abs(point), abs(end)), 0)
+    size = jnp.maximum(abs(point), abs(end))
     if norm == "elementwise":
-        element_weight = _reciprocal(chain.ring.max(size.max(0)))[None]
-        size, jump = size * element_weight, jump * element_weight
+        size = jnp.clip(abs(left.astype(dtype)), size, _CROSSING_ALLOWANCE * size)
+        return ((jump * _reciprocal(size)) ** 2).mean(1)
     # Scaling each point to a peak of 1 keeps the squares from underflowing.
     point_weight = _reciprocal(size.max(1))[:, None]
     size, jump = size * point_weight, jump * point_weight

@@ -16,7 +16,16 @@ CHEAP_PRIMITIVES = frozenset(
     dynamic_slice eq ge gt integer_pow iota le lt max min mul ne neg not or pad pvary reshape rev
     select_n sign slice split square squeeze stop_gradient sub transpose""".split()  # noqa: SIM905
 )
-_COLLECTIVES = ("psum", "pmax", "pmin", "ppermute", "all_gather", "all_to_all", "reduce_scatter")
+_COLLECTIVES = (
+    "axis_index",
+    "psum",
+    "pmax",
+    "pmin",
+    "ppermute",
+    "all_gather",
+    "all_to_all",
+    "reduce_scatter",
+)
 
 
 class Operands(NamedTuple):
@@ -58,7 +67,7 @@ class Step:
         return self._vjp(every_layer, operands)[1](cotangents)[0]
 
     def coupled_axes(self) -> frozenset[Hashable]:
-        """The named axes over which the step itself communicates."""
+        """The named axes that the step itself communicates over, or reads its place on."""
         axes: set[Hashable] = set()
         for equation in equations(self.jaxpr):
             if equation.primitive.name.startswith(_COLLECTIVES):

@@ -5,6 +5,7 @@ closures through a custom VJP.
 """
 
 import dataclasses
+import inspect
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -18,6 +19,20 @@ from lpjax.solvers._state import Leaves, PyTree, row
 from lpjax.solvers._step import Operands, Step
 
 StepFunction = Callable[[PyTree, PyTree, Any], PyTree]
+
+
+def check_signature(step: Any) -> None:
+    if not callable(step):
+        raise TypeError(f"step must be a function step(p, u, dt), not {type(step).__name__}.")
+    try:
+        inspect.signature(step, follow_wrapped=False).bind("p", "u", "dt")
+    except ValueError:
+        pass  # Some built-in callables have no signature to check.
+    except TypeError as error:
+        raise TypeError(
+            f"step must be a function step(p, u, dt) of a layer's weights, the state and the step "
+            f"size, in that order: {error}."
+        ) from None
 
 
 @dataclasses.dataclass(frozen=True)

@@ -162,6 +162,7 @@ PARAMS, U0 = network(8, dtype=jnp.float32)
         ({"u0": [U0], "step": lambda p, u, dt: [u[0][:2]]}, ValueError, r"shape of u0\[0\] from"),
         ({"u0": U0.astype(jnp.bfloat16)}, TypeError, "dtype of u0 from bfloat16 to float32"),
         ({"step": lambda p, u, dt: (u, None)}, TypeError, "structure of u0"),
+        ({"step": lambda u, p: u}, TypeError, r"step\(p, u, dt\).*in that order"),
         ({"step": None}, TypeError, "step must be a function"),
         ({"t_final": jnp.ones(2)}, ValueError, "t_final must be a scalar"),
         ({"solver": "mgrit"}, TypeError, "solver must be a solver"),

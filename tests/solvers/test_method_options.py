@@ -134,6 +134,13 @@ def test_uneven_steps_and_their_gradient(solver):
     assert_close(actual, expected)
 
 
+def test_a_narrow_leaf_does_not_round_the_step_sizes():
+    step = lambda p, u, dt: (u[0] + dt, u[1])  # noqa: E731
+    u0 = (jnp.zeros(()), jnp.zeros((), jnp.bfloat16))
+    clock, _ = lpjax.solve(step, jnp.arange(30), u0, times=np.linspace(0, 2, 31)).final
+    np.testing.assert_allclose(clock, 2.0, rtol=1e-14)
+
+
 @pytest.mark.parametrize("rule", ["inject", "mean"])
 def test_a_coarse_step_covers_the_time_of_its_uneven_interval(rule):
     times = np.linspace(0, 1, 17) ** 3

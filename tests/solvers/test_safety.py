@@ -105,6 +105,33 @@ def test_a_large_value_does_not_hide_the_errors_of_a_small_one(together):
     assert_close(final[1], plain_final(tanh_step, params, small))
 
 
+@pytest.mark.parametrize("rate", [-4.0, -9.0])
+def test_an_element_that_decays_beside_one_that_stays_keeps_its_own_precision(rate):
+    step = lambda p, u, dt: u + dt * p * u  # noqa: E731
+    decay = jnp.tile(jnp.float32([rate, 0]), (256, 1))
+    rates, u0 = jnp.concatenate([decay, -decay]), jnp.ones(2, jnp.float32)
+
+    def run(final):
+        decayed = final(step, decay, u0)
+        there_and_back = jax.grad(lambda u0: jnp.sin(final(step, rates, u0, 4.0)).sum())(u0)
+        return decayed, there_and_back
+
+    np.testing.assert_allclose(run(solved_final(lpjax.MGRIT())), run(plain_final), rtol=2e-5)
+
+
+def test_padding_adds_nothing_for_a_backward_rule_that_is_singular_at_zero():
+    normalised = jax.custom_vjp(lambda x: x)
+    normalised.defvjp(lambda x: (x, None), lambda _, g: (g / jnp.linalg.norm(g),))
+    params, u0 = network(18)
+
+    def loss(final, shift):
+        step = lambda p, u, dt: u + dt * jnp.tanh(normalised(u @ p["w"] + shift))  # noqa: E731
+        return score(final(step, params, u0))
+
+    actual = jax.grad(lambda shift: loss(solved_final(lpjax.MGRIT()), shift))(0.1)
+    assert_close(actual, jax.grad(lambda shift: loss(plain_final, shift))(0.1))
+
+
 @pytest.mark.parametrize("scale", [1e-30, 1e30])
 def test_the_scale_of_the_state_does_not_matter(scale):
     params, u0 = network(64, dtype=jnp.float32)

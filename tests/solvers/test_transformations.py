@@ -126,6 +126,42 @@ def test_a_step_that_communicates_keeps_the_devices_in_step():
     assert_close(run(solved_final(lpjax.MGRIT(2))), run(plain_final))
 
 
+@pytest.mark.parametrize("solver", MESH_FREE)
+@pytest.mark.parametrize("order", ["jit of grad", "grad of jit"])
+def test_a_step_that_averages_over_a_vmapped_axis(solver, order):
+    step = lambda p, u, dt: tanh_step(p, u, dt) - dt * lax.pmean(u, "batch")  # noqa: E731
+
+    def run(final):
+        def loss(params):
+            return score(jax.vmap(lambda u: final(step, params, u), axis_name="batch")(U0))
+
+        return (jax.jit(jax.grad(loss)) if order == "jit of grad" else jax.grad(jax.jit(loss)))(
+            PARAMS
+        )
+
+    assert_close(run(solved_final(solver)), run(plain_final))
+
+
+def test_a_derivative_rule_that_closes_over_a_traced_value():
+    def run(final):
+        def loss(params, slope):
+            squash = jax.custom_jvp(lambda x: jnp.tanh(slope * x))
+            squash.defjvps(lambda t, y, x: t * slope * (1 - y**2))
+            return score(final(lambda p, u, dt: u + dt * squash(u @ p["w"] + p["b"]), params, U0))
+
+        return jax.jit(jax.grad(loss))(PARAMS, 0.7)
+
+    assert_close(run(solved_final(lpjax.Auto())), run(plain_final))
+
+
+def test_value_and_grad_refuses_a_solve_that_it_cannot_report_on():
+    def loss(params, solve, *, u0):
+        return jax.vmap(lambda u: solve(tanh_step, params, u).final)(u0).sum()
+
+    with pytest.raises(TypeError, match="Put that transformation around value_and_grad"):
+        lpjax.value_and_grad(loss)(PARAMS, u0=U0)
+
+
 def test_value_and_grad_reports_each_shard_of_a_batch():
     def loss(params, u0, solve):
         return score(solve(tanh_step, params, u0, t_final=T_FINAL, solver=lpjax.MGRIT()).final)
