@@ -1,9 +1,13 @@
+import dataclasses
+from functools import partial
 from itertools import repeat
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from jax.sharding import Mesh
 
 import lpjax
 from lpjax import training
@@ -70,3 +74,25 @@ def test_mistakes_are_named():
         training.one_shot(loss, RATES, optax.sgd(1.0), [BATCH], start="hot")
     with pytest.raises(TypeError, match="tuple"):
         next(training.one_shot(loss, RATES, optax.sgd(1.0), BATCH))
+
+
+def test_line_search_may_differentiate_its_trials():
+    *_, last = training.one_shot(
+        loss, RATES, optax.lbfgs(), repeat(BATCH, 30), gtol=1e-6, start="warm_from_zero"
+    )
+    assert exact(last.params) < 1e-10
+
+
+def test_mesh_adds_no_compilation(caplog):
+    solver = dataclasses.replace(ONE_CYCLE, mesh=Mesh(jax.devices()[:2], ("layers",)))
+    iterates = training.one_shot(
+        partial(loss, solver=solver),
+        RATES,
+        optax.sgd(0.1),
+        repeat(BATCH, 4),
+        start="warm_from_zero",
+    )
+    with jax.log_compiles():
+        list(iterates)
+    for name in "evaluate", "update":
+        assert caplog.text.count(f"XLA compilation of jit({name})") == 1
