@@ -56,8 +56,8 @@ _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "identity": lambda x: x,
     "tanh": tanh,
     "relu": relu,
-    "live_relu": live_relu,
     "smooth_relu": smooth_relu,
+    "live_relu": live_relu,
 }
 
 
