@@ -6,6 +6,7 @@ from typing import Any
 import jax
 from jax.sharding import Mesh
 
+from lpjax.benchmark._blocks import attention_step, mlp_step, relu_step
 from lpjax.benchmark._measure import Case
 from lpjax.benchmark._networks import Network, library_conv_step, plain_conv_step
 from lpjax.solvers import MGRIT, Auto, Serial, Solver
@@ -68,6 +69,23 @@ def accelerator_cases() -> list[Case]:
         Case("deep", Network(65536, (8, 16), trainer=MGRIT(16, rtol=1e-3)), solvers),
         Case("wide", Network(1024, (256, 256)), solvers),
     ]
+
+
+def shape_cases() -> list[Case]:
+    """`Auto` against the scan, on shapes and steps that the standard cases lack."""
+    networks = {
+        "shallow": Network(6, (64, 64)),
+        "prime": Network(509, (64, 32)),
+        "small": Network(1024, (8, 16)),
+        "medium": Network(1024, (32, 16)),
+        "one-row": Network(251, (1, 256)),
+        "large": Network(32, (256, 512)),
+        "relu": Network(128, (128, 128), step=relu_step),
+        "mlp": Network(64, (128, 128), step=mlp_step),
+        "tiny-mlp": Network(512, (4, 16), step=mlp_step),
+        "attention": Network(24, (8, 64, 64), step=attention_step),
+    }
+    return [Case(name, net, {"Auto": Auto()}, trained=False) for name, net in networks.items()]
 
 
 def scaling_cases() -> list[Case]:

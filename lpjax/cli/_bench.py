@@ -19,7 +19,10 @@ def run(argv: list[str]) -> None:
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
     parser.add_argument("--case", action="append", help="run only this case; may be repeated")
     parser.add_argument(
-        "--scaling", action="store_true", help="time growing depths and batches instead"
+        "--suite",
+        choices=("standard", "shapes", "scaling"),
+        default="standard",
+        help="the main cases, Auto on assorted networks, or growing depths and batches",
     )
     parser.add_argument(
         "--seconds", type=float, default=3.0, help="the least time to spend timing each table"
@@ -31,7 +34,12 @@ def run(argv: list[str]) -> None:
     # This fails once JAX has started, and the cases then use the devices that there are.
     with contextlib.suppress(RuntimeError):
         jax.config.update("jax_num_cpu_devices", 2)
-    known = {c.name: c for c in (_cases.scaling_cases() if options.scaling else _cases.cases())}
+    suites = {
+        "standard": _cases.cases,
+        "shapes": _cases.shape_cases,
+        "scaling": _cases.scaling_cases,
+    }
+    known = {case.name: case for case in suites[options.suite]()}
     if unknown := set(options.case or ()) - set(known):
         raise ValueError(f"Unknown case {unknown.pop()!r}. Choose from {', '.join(known)}.")
     chosen = [known[name] for name in options.case or known]

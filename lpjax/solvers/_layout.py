@@ -18,7 +18,10 @@ _REUSED_HEAP_BYTES = 32 * 2**20
 # A step with fewer operations than this for each byte that it moves is cheaper to repeat than to
 # store, as long as it is repeated only a few times.
 _FLOPS_PER_BYTE = 32
+_FLOPS_PER_BYTE_FOR_MASKS = 4
 _MOST_REPEATS = 4
+# The states of this many layers stay in cache, or at least cost too little to matter.
+_SHALLOW = 16
 # A state this small fills a vector register only together with those of other intervals.
 _NARROW_STATE_BYTES = 32
 
@@ -99,14 +102,16 @@ def _stride(methods: tuple[Method, Method], intervals: set[int], workload: Workl
 
 
 def _is_cheap_to_repeat(adjoint: Method, workload: Workload) -> bool:
+    intensity = _FLOPS_PER_BYTE if workload.is_smooth else _FLOPS_PER_BYTE_FOR_MASKS
     return (
         workload.platform == "cpu"
         and workload.is_simple
+        and workload.depth > _SHALLOW
         and not adjoint.vectorize
         and adjoint._most_sweeps() <= _MOST_REPEATS
         # A tiny step is a single kernel, and the loop around it another; unrolling would undo that.
         and workload.flops + workload.state_bytes >= 2 * SMALLEST_LIBRARY_PRODUCT
-        and workload.flops < _FLOPS_PER_BYTE * (2 * workload.state_bytes + workload.weight_bytes)
+        and workload.flops < intensity * (2 * workload.state_bytes + workload.weight_bytes)
     )
 
 

@@ -10,10 +10,11 @@ from jax.extend import core
 from lpjax.solvers._cpu_kernels import with_cpu_kernels
 from lpjax.solvers._state import Leaves, is_continuous, pick, put
 
-# Recomputing these costs less than a round trip through memory.
+# Recomputing these costs less than a round trip through memory. Comparisons are not among them:
+# their results are smaller than the values that they would be recomputed from.
 CHEAP_PRIMITIVES = frozenset(
     """abs add add_any and broadcast_in_dim concatenate convert_element_type copy div
-    dynamic_slice eq ge gt integer_pow iota le lt max min mul ne neg not or pad pvary reshape rev
+    dynamic_slice integer_pow iota max min mul neg not or pad pvary reshape rev
     select_n sign slice split square squeeze stop_gradient sub transpose""".split()  # noqa: SIM905
 )
 _COLLECTIVES = (

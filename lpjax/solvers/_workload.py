@@ -9,10 +9,11 @@ from jax.extend import core
 from lpjax.solvers._state import Leaves, precision
 from lpjax.solvers._step import CHEAP_PRIMITIVES, Step, equations
 
+_SMOOTH_PRIMITIVES = frozenset({"tanh", "exp", "logistic", "sqrt", "rsqrt"})
 _SIMPLE_PRIMITIVES = CHEAP_PRIMITIVES | {
+    *_SMOOTH_PRIMITIVES,
     *("dot_general", "conv_general_dilated", "reduce_sum", "reduce_max"),
-    *("tanh", "exp", "logistic", "sqrt", "rsqrt"),
-    *("jit", "custom_jvp_call", "custom_vjp_call"),
+    *("eq", "ne", "lt", "le", "gt", "ge", "jit", "custom_jvp_call", "custom_vjp_call"),
 }
 _LONGEST_SIMPLE_STEP = 24
 
@@ -28,6 +29,7 @@ class Workload:
     weight_bytes: int
     flops: int  # of matrix products and convolutions
     is_simple: bool  # a short program of operations whose cost the sizes here describe
+    is_smooth: bool  # so that its tape holds floats, and not only masks
     eps: float  # of the most precise leaf of the state
 
     @staticmethod
@@ -42,6 +44,7 @@ class Workload:
             weight_bytes=sum(map(_bytes, layers)) // depth,
             flops=sum(map(_flops, equations(step.jaxpr))),
             is_simple=len(names) <= _LONGEST_SIMPLE_STEP and set(names) <= _SIMPLE_PRIMITIVES,
+            is_smooth=not _SMOOTH_PRIMITIVES.isdisjoint(names),
             eps=precision(state) or 1.0,
         )
 

@@ -23,7 +23,7 @@ from tests.solvers.problems import (
     tanh_step,
 )
 
-NARROW = Workload(4096, "gpu", 1, 256, 288, 1024, True, 2.0**-23)
+NARROW = Workload(4096, "gpu", 1, 256, 288, 1024, True, True, 2.0**-23)
 WIDE = dataclasses.replace(NARROW, state_bytes=2**24, weight_bytes=2**22, flops=2**33)
 
 
