@@ -13,7 +13,18 @@ def _parse(text):
 
 
 @pytest.fixture
-def quick(tmp_path):
+def cheap_compilation(monkeypatch):
+    """The quick settings spend most of their time compiling, some of it in child processes."""
+    name = "jax_disable_most_optimizations"
+    before = jax.config.read(name)
+    monkeypatch.setenv(name.upper(), "1")
+    jax.config.update(name, True)
+    yield
+    jax.config.update(name, before)
+
+
+@pytest.fixture
+def quick(tmp_path, cheap_compilation):
     """Run a study's quick setting, check that it drew a figure, and return its table."""
 
     def run(study, *arguments):
