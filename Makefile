@@ -22,7 +22,7 @@ bench: $(READY)
 	$(BIN)/lpjax bench $(ARGS)
 
 studies: $(READY)
-	for name in convergence scaling one_shot datasets coarse_rules; do \
+	for name in convergence scaling one_shot datasets coarse_rules fewer_cycles; do \
 		$(BIN)/python -m experiments.$$name $(ARGS) || exit; \
 	done
 

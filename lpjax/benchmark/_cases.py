@@ -90,7 +90,10 @@ def shape_cases() -> list[Case]:
 
 def scaling_cases() -> list[Case]:
     """The same layers at ten times the depth or the batch, and a network of 100,000."""
-    solvers: dict[str, Solver] = {"Serial": Serial(), "MGRIT, 1 sum cycle": fixed_cycles(1)}
+    solvers: dict[str, Solver] = {
+        "Serial": Serial(),
+        "MGRIT, 1 sum cycle": fixed_cycles(1, levels=3),
+    }
     networks = {
         "base": Network(1024, (100, 16)),
         "depth-x10": Network(10240, (100, 16)),

@@ -168,8 +168,9 @@ class MGRIT(Method):
         return costly and not any(map(self._c_relaxations, range(level)))
 
     def _most_sweeps(self) -> int:
-        per_cycle = 1 + self._c_relaxations(0) + 2 * (at_level(self.coarse, 0) == "sum")
-        return 1 + per_cycle * self.max_iterations + self.lagged_gradient
+        if at_level(self.coarse, 0) == "sum":
+            return 2 + 4 * self.max_iterations  # its coarse levels take every layer too
+        return 1 + (1 + self._c_relaxations(0)) * self.max_iterations + self.lagged_gradient
 
     def _history_length(self) -> int:
         return self.max_iterations

@@ -13,9 +13,17 @@ _SMOOTH_PRIMITIVES = frozenset({"tanh", "exp", "logistic", "sqrt", "rsqrt"})
 _SIMPLE_PRIMITIVES = CHEAP_PRIMITIVES | {
     *_SMOOTH_PRIMITIVES,
     *("dot_general", "conv_general_dilated", "reduce_sum", "reduce_max"),
-    *("eq", "ne", "lt", "le", "gt", "ge", "jit", "custom_jvp_call", "custom_vjp_call"),
+    *(
+        "eq",
+        "ne",
+        "lt",
+        "le",
+        "gt",
+        "ge",
+    ),
+    *("jit", "custom_jvp_call", "custom_vjp_call", "cond", "platform_index"),
 }
-_LONGEST_SIMPLE_STEP = 24
+_LONGEST_SIMPLE_STEP = 16  # operations that are not cheap
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,14 +44,15 @@ class Workload:
     def of(step: Step, layers: Leaves, state: Leaves, devices: int) -> "Workload":
         depth = len(layers[0])
         names = [equation.primitive.name for equation in equations(step.jaxpr)]
+        costly = sum(name not in CHEAP_PRIMITIVES for name in names)
         return Workload(
             depth=depth,
             platform=step.platform,
             devices=devices,
             state_bytes=sum(map(_bytes, state)),
             weight_bytes=sum(map(_bytes, layers)) // depth,
-            flops=sum(map(_flops, equations(step.jaxpr))),
-            is_simple=len(names) <= _LONGEST_SIMPLE_STEP and set(names) <= _SIMPLE_PRIMITIVES,
+            flops=sum(map(_flops, step.jaxpr.eqns)),
+            is_simple=costly <= _LONGEST_SIMPLE_STEP and set(names) <= _SIMPLE_PRIMITIVES,
             is_smooth=not _SMOOTH_PRIMITIVES.isdisjoint(names),
             eps=precision(state) or 1.0,
         )
@@ -64,5 +73,7 @@ def _flops(equation: core.JaxprEqn) -> int:
         _, *inputs = equation.params["dimension_numbers"].rhs_spec
         terms = math.prod(shape(equation.invars[1])[axis] for axis in inputs)
     else:
-        return 0
+        # Of several branches only one runs; a scan runs its body many times.
+        bodies = (sum(map(_flops, inner.eqns)) for inner in core.jaxprs_in_params(equation.params))
+        return max(bodies, default=0) * equation.params.get("length", 1)
     return 2 * terms * math.prod(shape(equation.outvars[0]))

@@ -65,7 +65,12 @@ def test_help_shows_the_keys_and_writes_nothing(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     assert main(["train", "experiment=fashion_mnist", "--help"]) == 0
     shown = capsys.readouterr().out
-    for text in ("experiment=fashion_mnist|peaks", "solver=serial|mgrit|auto", "rtol:", "path:"):
+    for text in (
+        "experiment=fashion_mnist|indian_pines|peaks",
+        "solver=serial|mgrit|auto",
+        "rtol:",
+        "path:",
+    ):
         assert text in shown
     assert not any(tmp_path.iterdir())
 
@@ -77,7 +82,7 @@ def test_help_shows_the_keys_and_writes_nothing(tmp_path, monkeypatch, capsys):
         ("sed=1", "Unknown key 'sed'"),
         ("+model.dept=8", "Unknown key 'model.dept'"),
         ("solver=serial solver.rtol=0.1", "Unknown key 'solver.rtol'"),
-        ("experiment=cifar", "Choose from fashion_mnist, peaks"),
+        ("experiment=cifar", "Choose from fashion_mnist, indian_pines, peaks"),
         ("model.depth=deep", "model.depth"),
         ("model.depth=(", "model.depth"),
         ("model.depth=0", "depth"),
