@@ -1,4 +1,4 @@
-"""What the studies share: their command line, their output, and a few measurements."""
+"""What the studies share: their command line and their output."""
 
 import argparse
 import csv
@@ -6,12 +6,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-import jax
-import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-
-from lpjax import MGRIT
 
 Row = dict[str, Any]
 
@@ -83,17 +79,3 @@ def panels(count: int, **options: Any) -> tuple[Figure, list[Axes]]:
     for axes in figure.axes:
         axes.grid(alpha=0.3)
     return figure, figure.axes
-
-
-def fixed_cycles(count: int, **options: Any) -> MGRIT:
-    """Exactly `count` cycles, whatever the residual."""
-    return MGRIT(max_iterations=count, rtol=0, on_failure="ignore", **options)
-
-
-def relative_error(actual: Any, exact: Any) -> float:
-    """The distance between two pytrees over the size of the second, in the 2-norm."""
-    a, e = (
-        np.concatenate([np.ravel(x) for x in jax.tree.leaves(tree)], dtype=np.float64)
-        for tree in (actual, exact)
-    )
-    return float(np.linalg.norm(a - e) / np.linalg.norm(e))

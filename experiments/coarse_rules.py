@@ -10,6 +10,8 @@ from matplotlib.figure import Figure
 from experiments import _peaks, _study
 from experiments._study import Row
 from lpjax import Serial, data
+from lpjax.benchmark._cases import fixed_cycles
+from lpjax.solvers._measures import relative_error
 
 RULES = ("sum", "mean", "inject", "identity")
 
@@ -36,7 +38,7 @@ def measure(settings: Settings) -> Iterator[Row]:
             arguments = params, batch.inputs, batch.labels
             exact = _peaks.gradient(model, Serial(), *arguments)
             for cycles, rule in itertools.product(settings.cycles, RULES):
-                solver = _study.fixed_cycles(cycles, coarse=rule)
+                solver = fixed_cycles(cycles, coarse=rule)
                 grad = _peaks.gradient(model, solver, *arguments).grad
                 yield {
                     "seed": seed,
@@ -44,7 +46,7 @@ def measure(settings: Settings) -> Iterator[Row]:
                     "accuracy": float(exact.aux),
                     "cycles": cycles,
                     "rule": rule,
-                    "gradient_error": _study.relative_error(grad["layers"], exact.grad["layers"]),
+                    "gradient_error": relative_error(grad["layers"], exact.grad["layers"]),
                 }
 
 

@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from experiments import _peaks, _study
 from experiments._study import Row
 from lpjax import data
+from lpjax.benchmark._cases import fixed_cycles
 
 TOLERANCE = 1e-8
 
@@ -38,7 +39,7 @@ def measure(settings: Settings) -> Iterator[Row]:
                 model, weights[kind], settings.training_steps
             )
         for rule in settings.rules:
-            solver = _study.fixed_cycles(settings.cycles, coarse=rule, relaxation="FCF")
+            solver = fixed_cycles(settings.cycles, coarse=rule, relaxation="FCF")
             for kind, params in weights.items():
                 result = _peaks.gradient(model, solver, params, batch.inputs, batch.labels)
                 (forward,), (adjoint,) = result.forward, result.adjoint

@@ -14,6 +14,7 @@ from matplotlib.ticker import PercentFormatter
 from experiments import _peaks, _study
 from experiments._study import Row
 from lpjax import MGRIT, Serial, Solver, data, layers, training
+from lpjax.benchmark._cases import fixed_cycles
 from lpjax.cli._schema import DenseConfig, OptimizerConfig
 from lpjax.models import ResNet
 
@@ -21,7 +22,7 @@ NAMES = ("peaks", "indian_pines", "images")
 SOLVERS: dict[str, Solver] = {
     "serial": Serial(),
     "sum to 1e-2": MGRIT(rtol=1e-2),
-    "inject x2": _study.fixed_cycles(2, coarse="inject"),
+    "inject x2": fixed_cycles(2, coarse="inject"),
 }
 
 

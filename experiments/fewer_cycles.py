@@ -2,13 +2,11 @@
 
 import dataclasses
 import math
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 from matplotlib.figure import Figure
 
@@ -17,6 +15,7 @@ from experiments import _study
 from experiments._study import Row
 from lpjax.benchmark._networks import T_FINAL, Network, Params, loss, misfit
 from lpjax.solvers._cost import mgrit_pass
+from lpjax.solvers._measures import relative_error, timed
 
 RTOL = 1e-5
 BASE = lpjax.MGRIT(8, rtol=RTOL, max_iterations=64, on_failure="ignore")
@@ -77,7 +76,7 @@ def newton_gradient(network: Network, params: Params, u0: Array) -> tuple[Params
 
 def study(network: Network, variants: Sequence[str]) -> list[Row]:
     params, u0, depth = network.trained_weights(), network.inputs(), network.depth
-    scans = [_timed(jax.jit(jax.grad(loss(network.scanned(n)))), params, u0) for n in (1, 4)]
+    scans = [timed(jax.jit(jax.grad(loss(network.scanned(n)))), params, u0) for n in (1, 4)]
     scan_seconds, exact = min(scans, key=lambda scan: scan[0])
 
     def row(name: str, cycles: Sequence[int], dependent: int, seconds: float, grad: Params) -> Row:
@@ -87,7 +86,7 @@ def study(network: Network, variants: Sequence[str]) -> list[Row]:
             "adjoint_cycles": cycles[1],
             "dependent_steps": dependent,
             "time_over_scan": seconds / scan_seconds,
-            "gradient_error": _study.relative_error(grad, exact),
+            "gradient_error": relative_error(grad, exact),
         }
 
     def by_mgrit(name: str, solver: Any, adjoint: Any, earlier: Params | None = None) -> Row:
@@ -97,7 +96,7 @@ def study(network: Network, variants: Sequence[str]) -> list[Row]:
 
         evaluate = jax.jit(lpjax.value_and_grad(reported))
         guess = None if earlier is None else evaluate(earlier)
-        seconds, result = _timed(lambda p: evaluate(p, guess=guess), params)
+        seconds, result = timed(lambda p: evaluate(p, guess=guess), params)
         cycles = [int(solution.iterations) for solution in result.forward + result.adjoint]
         dependent = sum(mgrit_pass(solver, depth, 1, count).dependent for count in cycles)
         return row(name, cycles, dependent, seconds, result.grad)
@@ -111,18 +110,9 @@ def study(network: Network, variants: Sequence[str]) -> list[Row]:
     earlier = jax.tree.map(lambda x, g: x + 1e-3 * jnp.sign(g), params, exact)
     rows.append(by_mgrit("sum, warm start", BASE, BASE, earlier))
 
-    seconds, (grad, count) = _timed(jax.jit(lambda p: newton_gradient(network, p, u0)), params)
+    seconds, (grad, count) = timed(jax.jit(lambda p: newton_gradient(network, p, u0)), params)
     dependent = (int(count) + 1) * (2 * math.ceil(math.log2(depth)) + 2)
     return [*rows, row("Newton, associative scan", (int(count), 1), dependent, seconds, grad)]
-
-
-def _timed(function: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
-    result, samples = jax.block_until_ready(function(*arguments)), []
-    for _ in range(15):
-        start = time.perf_counter()
-        jax.block_until_ready(function(*arguments))
-        samples.append(time.perf_counter() - start)
-    return float(np.median(samples)), result
 
 
 def plot(rows: Sequence[Row]) -> Figure:

@@ -9,6 +9,7 @@ from matplotlib.ticker import PercentFormatter
 from experiments import _peaks, _study
 from experiments._study import Row
 from lpjax import MGRIT, Serial, data, training
+from lpjax.benchmark._cases import fixed_cycles
 from lpjax.cli._schema import OptimizerConfig
 from lpjax.solvers._cost import Tally, mgrit_pass, serial_pass
 
@@ -25,7 +26,7 @@ class Method(NamedTuple):
 
     @property
     def solver(self) -> MGRIT:
-        return _study.fixed_cycles(self.cycles, coarse=self.rule)
+        return fixed_cycles(self.cycles, coarse=self.rule)
 
 
 class Settings(NamedTuple):

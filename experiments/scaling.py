@@ -18,8 +18,10 @@ import lpjax
 from experiments import _peaks, _study
 from experiments._study import Row
 from lpjax import data, layers
+from lpjax.benchmark._cases import fixed_cycles
 from lpjax.models import ResNet
 from lpjax.solvers._cost import core_count
+from lpjax.solvers._measures import relative_error
 
 RULE = "inject"
 GRADIENT_ERROR = 1e-2
@@ -102,11 +104,9 @@ def time_gradients(problem: Problem, plan: lpjax.Plan) -> dict[str, Timing]:
 
     programs = {"Serial": problem.gradient(lpjax.Serial(mesh=mesh), lpjax.Serial(mesh=mesh))}
     if cycles := plan.cycles[RULE]:
-        solvers = (_study.fixed_cycles(count, coarse=RULE, mesh=mesh) for count in cycles)
+        solvers = (fixed_cycles(count, coarse=RULE, mesh=mesh) for count in cycles)
         programs["MGRIT"] = problem.gradient(*solvers)
-    errors = {
-        name: _study.relative_error(run(stack, u0), problem.exact) for name, run in programs.items()
-    }
+    errors = {name: relative_error(run(stack, u0), problem.exact) for name, run in programs.items()}
     samples: dict[str, list[float]] = {name: [] for name in programs}
     for name in [*programs] * _ROUNDS:  # Taking turns cancels the machine's drift.
         start = time.perf_counter()

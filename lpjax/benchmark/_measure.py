@@ -8,12 +8,12 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
-import numpy as np
 from jax import Array
 from jax.sharding import NamedSharding, PartitionSpec
 
 from lpjax.benchmark._networks import T_FINAL, Network, Params, loss, misfit
 from lpjax.solvers import MGRIT, Solver, value_and_grad
+from lpjax.solvers._measures import relative_error
 
 _FEWEST_ROUNDS = 7
 _MOST_ROUNDS = 200
@@ -95,7 +95,7 @@ def measure(case: Case, seconds: float) -> list[Row]:
                     name,
                     times[name],
                     times[name] / times[best],
-                    _relative_error(gradients[name], gradients[best]),
+                    relative_error(gradients[name], gradients[best]),
                     program.compile_seconds,
                     program.temporary_bytes,
                     *(counters[name](*program.place(params, u0)) if name in counters else ()),
@@ -144,11 +144,3 @@ def _cycle_counter(
         return (int(forward.iterations), int(adjoint.iterations)), failed
 
     return count
-
-
-def _relative_error(actual: Params, expected: Params) -> float:
-    a, e = (
-        np.concatenate([np.ravel(x) for x in jax.tree.leaves(tree)], dtype=np.float64)
-        for tree in (actual, expected)
-    )
-    return float(np.linalg.norm(a - e) / np.linalg.norm(e))

@@ -1,17 +1,16 @@
 """Measurements on a user's own network: what a layer costs, and how many cycles it needs."""
 
 import dataclasses
-import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from lpjax.solvers._gradient import Gradient, value_and_grad
 from lpjax.solvers._interface import Solver
+from lpjax.solvers._measures import relative_error, timed
 from lpjax.solvers._mgrit import MGRIT
 from lpjax.solvers._serial import Serial
 from lpjax.solvers._solve import solve
@@ -19,7 +18,6 @@ from lpjax.solvers._state import PyTree, is_continuous, row
 from lpjax.solvers._tracing import StepFunction
 
 _MOST_CYCLES = 32
-_TIMING_SECONDS = 0.3
 
 
 class LayerTimes(NamedTuple):
@@ -65,7 +63,7 @@ class Trials:
         for pair in (lambda s: (s, Serial()), lambda s: (Serial(), s)):
             result, one_more = self._gradient(*pair(cold))(self.params), self._gradient(*pair(warm))
             count = 0
-            while not _relative_error(result.grad, exact) <= gradient_error / 2:
+            while not relative_error(result.grad, exact) <= gradient_error / 2:
                 if count == _MOST_CYCLES:
                     return None
                 result, count = one_more(self.params, guess=result), count + 1
@@ -80,14 +78,7 @@ class Trials:
         return jax.jit(value_and_grad(loss))
 
     def _seconds(self, function: Callable[[PyTree, PyTree], Any]) -> float:
-        run, arguments = jax.jit(function), jax.device_put((self.params, self.u0))
-        jax.block_until_ready(run(*arguments))
-        samples: list[float] = []
-        while len(samples) < 3 or sum(samples) < _TIMING_SECONDS:
-            start = time.perf_counter()
-            jax.block_until_ready(run(*arguments))
-            samples.append(time.perf_counter() - start)
-        return float(np.median(samples))
+        return timed(jax.jit(function), *jax.device_put((self.params, self.u0)))[0]
 
 
 def generic_loss(final: PyTree) -> Array:
@@ -95,18 +86,3 @@ def generic_loss(final: PyTree) -> Array:
     leaves = [x for x in jax.tree.leaves(final) if is_continuous(x)]
     misses = (x.ravel() - jnp.cos(jnp.arange(x.size)).astype(x.dtype) for x in leaves)
     return sum((jnp.sum(abs(miss) ** 2) for miss in misses), jnp.zeros(()))
-
-
-def _relative_error(actual: PyTree, exact: PyTree) -> float:
-    a, e = (
-        np.concatenate(
-            [np.ravel(x).astype(complex) for x in jax.tree.leaves(t) if is_continuous(x)]
-        )
-        for t in (actual, exact)
-    )
-    if not np.isfinite(e).all() or not e.any():
-        raise ValueError(
-            "The exact gradient is zero or not finite, so no error can be measured against it. "
-            "Check that the step uses params, and that the loss is finite."
-        )
-    return float(np.linalg.norm(a - e) / np.linalg.norm(e))

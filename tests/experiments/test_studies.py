@@ -5,7 +5,7 @@ import pytest
 
 import lpjax
 from experiments import coarse_rules, convergence, datasets, one_shot, scaling
-from experiments._study import fixed_cycles
+from lpjax.benchmark._cases import fixed_cycles
 from lpjax.solvers._cost import core_count
 
 
