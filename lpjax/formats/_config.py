@@ -28,13 +28,14 @@ _AT_LEAST = {
     "braid_cfactor": 2,
     "validationlevel": -1,
 }
+_LARGEST_COUNT = 2**31 - 1  # of the reference's integers
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Config:
     """Every key of a config file, by its own name. A bad value raises `ValueError`.
 
-    `origins` says where each key was set, such as "peaks.cfg, line 3", for use in messages.
+    `origins` holds the value that a file gave each key and the place, such as "peaks.cfg, line 3".
     """
 
     datafolder: str = NO_FILE
@@ -88,12 +89,14 @@ class Config:
     lbfgs_stages: int = 20
     validationlevel: int = 1
 
-    origins: Mapping[str, str] = dataclasses.field(default_factory=dict, compare=False, repr=False)
+    origins: Mapping[str, tuple[object, str]] = dataclasses.field(
+        default_factory=dict, compare=False, repr=False
+    )
 
     def __post_init__(self) -> None:
         for key, kind in KEYS.items():
             self._check_value(key, kind, getattr(self, key))
-        if self.ls_factor >= 1:
+        if self.ls_factor >= 1 and self._uses("ls_factor"):
             raise self.error("ls_factor", "it must be below 1")
         if self.validationlevel >= 0 and self.nvalidation == 0:
             raise self.error("nvalidation", "it must be at least 1 unless validationlevel = -1")
@@ -116,14 +119,30 @@ class Config:
             raise self.error(key, "it must be a whole number")
         if not (isinstance(value, Real) and math.isfinite(value)):
             raise self.error(key, "it must be a finite number, written like 0.5 or 1e-3")
+        if kind is int and not value <= _LARGEST_COUNT:
+            raise self.error(key, f"it must be at most {_LARGEST_COUNT}")
+        if not self._uses(key):
+            return
         if value < _AT_LEAST.get(key, -math.inf):
             raise self.error(key, f"it must be at least {_AT_LEAST[key]}")
         if key in ("T", "stepsize", "ls_factor") and value <= 0:
             raise self.error(key, "it must be above 0")
 
+    def _uses(self, key: str) -> bool:
+        """Configs in the wild leave any number in the keys that their other settings ignore."""
+        return {
+            "braid_cfactor0": self.braid_maxlevels != 1,
+            "braid_cfactor": self.braid_maxlevels not in (1, 2),
+            "lbfgs_stages": self.hessian_approx == "L-BFGS",
+            "ls_factor": self.stepsize_type == "backtrackingLS",
+            "stepsize": self.stepsize_type != "oneoverk",
+        }.get(key, True)
+
     def error(self, key: str, problem: str) -> ValueError:
         """An error to raise about the value of `key`, which says where that was set."""
-        where = f"{self.origins[key]}: " if key in self.origins else ""
+        value, place = self.origins.get(key, (None, ""))
+        # `dataclasses.replace` keeps the origins of the values that it changes.
+        where = f"{place}: " if place and value is getattr(self, key) else ""
         return ValueError(f"{where}{key} = {getattr(self, key)}, but {problem}.")
 
     def file(self, key: str) -> Path:

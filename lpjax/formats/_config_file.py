@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from lpjax.formats._config import CHOICES, KEYS, NO_FILE, Config
+from lpjax.formats._layout import sizes
 from lpjax.formats._text import lines, to_number
 
 _SPELLINGS = {key.lower(): key for key in KEYS}
@@ -22,19 +23,32 @@ def read_config(path: str | os.PathLike[str]) -> Config:
     if not path.exists() or path.is_dir():
         raise FileNotFoundError(f"There is no config file {path}.")
     values: dict[str, Any] = {}
-    origins = dict.fromkeys(KEYS, f"{path}, by default")
+    origins = {key: (getattr(Config, key), f"{path}, by default") for key in KEYS}
     for place, line in lines(path):
         key, value = _setting(place, line)
         if key not in values:
-            values[key], origins[key] = value, place
+            values[key], origins[key] = value, (value, place)
         elif value != values[key]:
             warnings.warn(f"{place}: {key} is set again; the first value counts.", stacklevel=2)
     if not values:
         raise ValueError(f"{path} has no 'key = value' lines.")
-    folder = values.get("datafolder", NO_FILE)
-    if not Path(folder).is_dir() and (path.parent / folder).is_dir():
-        values["datafolder"] = str(path.parent / folder)
-    return Config(**values, origins=origins)
+    if "datafolder" in values:
+        values["datafolder"] = _data_folder(values["datafolder"], values.get("ftrain_ex", ""), path)
+        origins["datafolder"] = values["datafolder"], origins["datafolder"][1]
+    config = Config(**values, origins=origins)
+    if config.weightsopenfile != NO_FILE and sizes(config)[0] == 0:
+        problem = (
+            "it is not read, as only a dense network with weights_open_init != 0 opens with weights"
+        )
+        warnings.warn(str(config.error("weightsopenfile", problem)), stacklevel=2)
+    return config
+
+
+def _data_folder(folder: str, examples: str, config: Path) -> str:
+    """The first place that holds the training examples, or else the first that exists."""
+    places = [folder, str(config.parent / folder)]
+    holding = (place for place in places if Path(place, examples).is_file())
+    return next(holding, next((place for place in places if Path(place).is_dir()), folder))
 
 
 def _setting(place: str, line: str) -> tuple[str, Any]:

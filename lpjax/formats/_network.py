@@ -38,7 +38,8 @@ def solvers(config: Config, examples: int, mesh: Mesh | None = None) -> tuple[MG
     With `braid_setskip`, the first guess is the skipped cycle, so pass these solvers no guess.
     """
     forward = MGRIT(
-        factor=(config.braid_cfactor0, config.braid_cfactor),
+        # The factor of a level that does not exist may be anything.
+        factor=(max(config.braid_cfactor0, 2), max(config.braid_cfactor, 2)),
         levels=config.braid_maxlevels,
         min_coarse=max(config.braid_mincoarse, 1),
         coarse="inject",

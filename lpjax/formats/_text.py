@@ -8,7 +8,8 @@ from pathlib import Path
 # Typographic minus signs and spaces, invisible marks, and the end-of-file mark of DOS.
 _PLAIN = str.maketrans("\u2212\u2013\u00a0", "-- ", "\ufeff\u200b\x1a")
 # A spreadsheet's error values are bad data. Taken for comments, they would shift the rows below.
-COMMENT = re.compile(r"#(?!N/A|DIV/0!|VALUE!|REF!|NUM!|NULL!|NAME\?)")
+# So are Microsoft C's "1.#QNAN" and "1.#INF", which would read as 1.
+COMMENT = re.compile(r"(?<!\d\.)#(?!N/A|DIV/0!|VALUE!|REF!|NUM!|NULL!|NAME\?)")
 
 
 def lines(path: Path) -> Iterator[tuple[str, str]]:

@@ -11,10 +11,15 @@ from lpjax.formats._layout import sizes
 from lpjax.formats._numbers import Floats, number_rows
 from lpjax.formats._random import uniforms
 
+_MOST_WEIGHTS = 2**31 - 1  # as in the reference, which counts them in an int
+
 
 def initial_weights(config: Config) -> dict[str, Any]:
     """The weights that the reference starts from: its random draws, or its weights files."""
     opening, _, head = counts = sizes(config)
+    if sum(counts) > _MOST_WEIGHTS:
+        problem = f"with nlayers = {config.nlayers} that makes over {_MOST_WEIGHTS:,} weights"
+        raise config.error("nchannels", problem)
     scales = config.weights_open_init, config.weights_init, config.weights_class_init
     flat = np.fromiter(uniforms(), float, sum(counts)) * np.repeat(scales, counts)
     if opening and config.weightsopenfile != NO_FILE:

@@ -74,6 +74,8 @@ def lbfgs(
 def _descend(
     direction: optax.GradientTransformation, step_size: StepSize
 ) -> optax.GradientTransformationExtraArgs:
+    if step_size is backtracking:
+        raise TypeError("step_size needs a line search, not its maker: write backtracking().")
     if isinstance(step_size, optax.GradientTransformation):
         return optax.chain(direction, optax.scale(-1), step_size)
     return optax.chain(direction, optax.scale_by_learning_rate(step_size))

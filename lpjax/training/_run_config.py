@@ -1,5 +1,6 @@
 """Training as a config of the reference code says."""
 
+import dataclasses
 import os
 import time
 from collections.abc import Callable, Iterator
@@ -22,6 +23,7 @@ from lpjax.training._optimizers import backtracking, bfgs, lbfgs, one_over_k, st
 from lpjax.training._warm import evaluate_from, zero_result
 
 _HISTORY, _PREDICTIONS = "optim.dat", "classprediction.dat"
+_MOST_BFGS_WEIGHTS = 50_000  # a matrix of 20 GB
 
 
 class ConfigResult(NamedTuple):
@@ -54,10 +56,21 @@ def run_config(
     with jax.enable_x64(True):
         loss, params = formats.objective(config, mesh), formats.initial_weights(config)
         batches = islice(_batches(config), config.optim_maxiter)
-        validate = _validator(config, loss, params) if config.validationlevel >= 0 else None
+        held_out = None
+        if config.validationlevel >= 0:
+            held_out = jax.device_put(formats.read_examples(config, validation=True))
+        validate = (
+            _validator(config, loss, params, held_out) if config.validationlevel > 0 else None
+        )
         start = "cold" if config.braid_setskip else "warm_from_zero"
         iterates = one_shot(
-            loss, params, _optimizer(config), batches, has_aux=True, gtol=config.gtol, start=start
+            loss,
+            params,
+            _optimizer(config, params),
+            batches,
+            has_aux=True,
+            gtol=config.gtol,
+            start=start,
         )
         folder, header, rows = _make_room(Path(out), echo), formats.optim_header(config), []
         with (folder / _HISTORY).open("w", encoding="utf-8", buffering=1) as history:
@@ -65,13 +78,17 @@ def run_config(
             echo(header.splitlines()[-1])
             for iterate in iterates:
                 params = iterate.params
-                scored = validate(params) if validate and config.validationlevel > 0 else None
+                scored = validate(params) if validate else None
                 rows.append(_row(config, iterate, scored, time.perf_counter() - started))
                 history.write(f"{rows[-1]}\n")
                 echo(str(rows[-1]))
-        if validate is None:
+                if iterate.step and rows[-1].stepsize == 0:
+                    echo("No step was taken: the line search overflowed. Lower stepsize.")
+        if held_out is None:
             return ConfigResult(params, rows, None)
-        scored = validate(params)
+        # By the serial sweep: a few cycles can be far from what the network really predicts.
+        exact = formats.objective(dataclasses.replace(config, braid_maxlevels=1), mesh)
+        _, scored = jax.jit(exact)(params, *held_out)
         formats.write_predictions(folder / _PREDICTIONS, scored["predicted"], scored["correct"])
         return ConfigResult(params, rows, _accuracy(scored))
 
@@ -82,11 +99,12 @@ def _batches(config: Config) -> Iterator[tuple[Any, ...]]:
     return batches if config.batch_type == "stochastic" else repeat(next(batches))
 
 
-def _validator(config: Config, loss: Callable[..., Any], params: Any) -> Callable[[Any], Any]:
+def _validator(
+    config: Config, loss: Callable[..., Any], params: Any, examples: Any
+) -> Callable[[Any], Any]:
     """A function from weights to the loss's `aux` on the validation set, with its own states."""
-    examples = jax.device_put(formats.read_examples(config, validation=True))
     evaluate = jit_per_shape(lambda guess, *args: evaluate_from(guess, loss, *args))
-    is_warm = config.validationlevel > 0 and not config.braid_setskip
+    is_warm = not config.braid_setskip
     guess = (
         zero_result(partial(evaluate_from, None, loss), params, *examples)[1] if is_warm else None
     )
@@ -104,7 +122,13 @@ def _searches(config: Config) -> bool:
     return config.stepsize_type == "backtrackingLS" and config.ls_maxiter > 0
 
 
-def _optimizer(config: Config) -> optax.GradientTransformation:
+def _optimizer(config: Config, params: Any) -> optax.GradientTransformation:
+    weights = sum(np.size(x) for x in jax.tree.leaves(params))
+    if config.hessian_approx == "BFGS" and weights > _MOST_BFGS_WEIGHTS:
+        problem = (
+            f"its matrix for {weights:,} weights needs {8e-9 * weights**2:,.0f} GB; use L-BFGS"
+        )
+        raise config.error("hessian_approx", problem)
     step_size = one_over_k if config.stepsize_type == "oneoverk" else config.stepsize
     if _searches(config):
         step_size = backtracking(config.stepsize, config.ls_factor, config.ls_maxiter)

@@ -24,6 +24,7 @@ TABLES = {
     "decimal commas": lambda text: text.replace(" ", ";").replace(".", ",").encode(),
     "header": lambda text: ("My data\nclass 0,class 1\n" + text).encode(),
     "quotes": lambda text: re.sub(r"(\S+)", r'"\1"', text).encode(),
+    "names with spaces": lambda text: ("info 1\tinfo 2\n" + text).encode(),
     "fortran": lambda text: re.sub(r"(\S+)", r"\1D+00", text).encode(),
 }
 CONFIGS = {
@@ -71,6 +72,7 @@ def test_data_read_the_same_however_they_were_saved(tmp_path, name):
         ({"datafolder": "gone"}, "line 1: datafolder = gone, but there is no folder"),
         ({"ftrain_ex": "gone"}, "line 2: ftrain_ex = gone, but there is no file"),
         ({"ftrain_ex": "none"}, "line 2: ftrain_ex = NONE, but it must name a file"),
+        ({"ntraining": "1e30"}, "line 6: ntraining = 1000000000000000019884624838656, but it must"),
         ({"ntraining": 7}, "line 6: ntraining = 7, but the data end after 6 rows"),
     ],
 )
@@ -85,6 +87,10 @@ def test_mistake_in_a_config_is_placed(tmp_path, changes, message):
         ("x.dat", "1 2\n\n3 nan", ", line 3: value 2 is 'nan', not a finite number"),
         ("x.dat", "NA NA", ", line 1: value 1 is 'NA'"),
         ("x.dat", "#DIV/0!,#N/A", ", line 1: value 1 is '#DIV/0!'"),
+        ("x.dat", "-nan(ind) -nan(ind)", ", line 1: value 1 is '-nan(ind)'"),
+        ("x.dat", "1.0.0\t2.0.0", ", line 1: value 1 is '1.0.0'"),
+        ("x.dat", "1 1.#QNAN", ", line 1: value 2 is '1.#QNAN'"),
+        ("x.dat", "0,1\n0.5,2.5", ", line 1: this row may be the columns' numbers"),
         ("x.dat", "1.O 2", ", line 1: value 1 is '1.O'"),
         ("x.dat", "1 2\nx y", ", line 2: value 1 is 'x'"),
         ("x.dat", "0,5 1,5", ", line 1: value 2 is '5 1', not a finite number. Write decimals"),
@@ -98,6 +104,40 @@ def test_mistake_in_data_is_placed(tmp_path, name, start, message):
     (tmp_path / name).write_text(f"{start}\n{(tmp_path / name).read_text()}")
     with pytest.raises(ValueError, match=re.escape(name + message)):
         formats.read_examples(config)
+
+
+def test_a_value_changed_in_python_is_not_blamed_on_the_file(tmp_path):
+    with pytest.raises(ValueError, match=r"^nlayers = 2"):
+        dataclasses.replace(formats.read_config(write_problem(tmp_path)), nlayers=2)
+
+
+def test_keys_that_are_not_used_may_hold_any_number():
+    unused = {
+        "braid_cfactor0": 0,
+        "braid_cfactor": 1,
+        "lbfgs_stages": 0,
+        "ls_factor": 1,
+        "stepsize": 0,
+    }
+    settings = {"braid_maxlevels": 1, "hessian_approx": "Identity", "stepsize_type": "oneoverk"}
+    assert formats.solvers(formats.Config(**settings, **unused), 5)[0].levels == 1
+
+
+def test_an_opening_file_that_would_be_ignored_gets_a_warning(tmp_path):
+    with pytest.warns(UserWarning, match=r"weightsopenfile = open\.dat, but it is not read"):
+        formats.read_config(
+            write_problem(tmp_path, weights_open_init=0, weightsopenfile="open.dat")
+        )
+
+
+def test_an_absurd_network_is_refused():
+    with pytest.raises(ValueError, match=r"nchannels = 1000000, but .* weights"):
+        formats.initial_weights(formats.Config(nchannels=10**6))
+
+
+def test_data_beside_the_config_is_found_through_a_dot(tmp_path):
+    config = formats.read_config(write_problem(tmp_path, datafolder="./"))
+    np.testing.assert_array_equal(formats.read_examples(config), (INPUTS, LABELS))
 
 
 def test_first_of_a_repeated_key_counts(tmp_path):
