@@ -72,7 +72,7 @@ class Machine(NamedTuple):
         return Prices(self.step_latency, evaluation, self.message_seconds(workload.state_bytes))
 
 
-# Fitted to the benchmark's dense cases on one core.
+# These give the forward time of the benchmark's dense cases to within a factor of two.
 CPU = Machine(1e-7, 4e10, 1e10, 2e-5, 5e9)
 # Typical of a data-centre GPU. Not measured.
 ACCELERATOR = Machine(1e-5, 2e13, 1e12, 2e-5, 5e10)
