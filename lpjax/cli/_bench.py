@@ -1,14 +1,12 @@
 """`lpjax bench`."""
 
 import argparse
-import contextlib
 import functools
 import json
 from pathlib import Path
 
-import jax
-
 from lpjax.benchmark import _cases, _run
+from lpjax.cli._mesh import split_cpu
 
 
 def run(argv: list[str]) -> None:
@@ -31,9 +29,7 @@ def run(argv: list[str]) -> None:
     if options.json and (options.json.is_dir() or not options.json.parent.is_dir()):
         raise ValueError(f"--json {options.json} must name a file in a folder that exists.")
 
-    # This fails once JAX has started, and the cases then use the devices that there are.
-    with contextlib.suppress(RuntimeError):
-        jax.config.update("jax_num_cpu_devices", 2)
+    split_cpu(2)
     suites = {
         "standard": _cases.cases,
         "shapes": _cases.shape_cases,

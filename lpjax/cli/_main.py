@@ -7,6 +7,8 @@ import sys
 import threading
 from importlib.metadata import version
 
+import jax
+
 _COMMANDS = ("train", "run", "bench")
 _INTERRUPTED = 130
 _USAGE = """\
@@ -53,7 +55,11 @@ def _dispatch(command: str = "--help", *arguments: str) -> None:
         print(f"lpjax {version('lpjax')}")
     elif command in _COMMANDS:
         # Imported late, so that no command needs another's dependencies.
-        importlib.import_module(f"lpjax.cli._{command}").run(list(arguments))
+        module = importlib.import_module(f"lpjax.cli._{command}")
+        try:
+            module.run(list(arguments))
+        except jax.errors.JaxRuntimeError as error:  # Such as running out of memory.
+            raise ValueError(str(error).strip().splitlines()[-1]) from error
     else:
         raise ValueError(f"Unknown command {command!r}. Choose from {', '.join(_COMMANDS)}.")
 

@@ -6,13 +6,9 @@ import sys
 import warnings
 from typing import NoReturn
 
-import jax
-
-from lpjax.cli._mesh import layer_mesh
+from lpjax.cli._mesh import MOST_DEVICES, layer_mesh
 from lpjax.formats import read_config
 from lpjax.training import run_config
-
-_MOST_DEVICES = 256
 
 
 class _Parser(argparse.ArgumentParser):
@@ -31,17 +27,14 @@ def run(argv: list[str]) -> None:
         "--devices", type=int, default=1, metavar="N", help="share the layers among N devices"
     )
     options = parser.parse_args(argv)
-    if not 1 <= options.devices <= _MOST_DEVICES:
-        parser.error(f"--devices must be from 1 to {_MOST_DEVICES}, not {options.devices}")
+    if not 1 <= options.devices <= MOST_DEVICES:
+        parser.error(f"--devices must be from 1 to {MOST_DEVICES}, not {options.devices}")
     with warnings.catch_warnings(record=True) as doubts:
         config = read_config(options.config)
     for doubt in doubts:
         print(f"lpjax: warning: {doubt.message}", file=sys.stderr)
     mesh, echo = layer_mesh(options.devices), functools.partial(print, flush=True)
-    try:
-        _, rows, accuracy = run_config(config, mesh=mesh, echo=echo)
-    except jax.errors.JaxRuntimeError as error:  # Such as running out of memory.
-        raise ValueError(str(error).strip().splitlines()[-1]) from error
+    _, rows, accuracy = run_config(config, mesh=mesh, echo=echo)
     reason = "gtol" if rows[-1].gradient_norm < config.gtol else "optim_maxiter"
     print(f"Reached {reason} at iteration {rows[-1].iteration}. The history is in optim.dat.")
     if accuracy is not None:

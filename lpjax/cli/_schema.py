@@ -9,10 +9,9 @@ from jax.sharding import Mesh
 from omegaconf import MISSING
 
 from lpjax import data, layers
+from lpjax.cli._mesh import MOST_DEVICES
 from lpjax.models import ResNet
 from lpjax.solvers import MGRIT, Auto, Serial, Solver
-
-_MAX_DEVICES = 256
 
 
 @dataclass
@@ -177,8 +176,8 @@ class Config:
             raise ValueError(f"seed must be from 0 to 2**32 - 1, got {self.seed}.")
         if self.model.width < 1:
             raise ValueError(f"model.width must be at least 1, got {self.model.width}.")
-        if not 1 <= self.devices <= _MAX_DEVICES:
-            raise ValueError(f"devices must be from 1 to {_MAX_DEVICES}, got {self.devices}.")
+        if not 1 <= self.devices <= MOST_DEVICES:
+            raise ValueError(f"devices must be from 1 to {MOST_DEVICES}, got {self.devices}.")
 
 
 GROUPS: dict[str, tuple[Any, ...]] = {

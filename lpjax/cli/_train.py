@@ -4,8 +4,6 @@ import logging
 import sys
 from dataclasses import asdict
 
-import jax
-
 from lpjax.cli._compose import choices, compose, to_yaml
 from lpjax.cli._curves import plot_curves
 from lpjax.cli._mesh import layer_mesh
@@ -48,7 +46,7 @@ def _train(config: Config) -> None:
         print("lpjax: the serial solver uses only one of the devices", file=sys.stderr)
     out = Run(config.out, to_yaml(config))
     dataset = config.data.build()
-    # JAX would log a traceback for solver.on_failure=raise, which is reported below.
+    # JAX would log a traceback for solver.on_failure=raise, which `main` reports.
     logging.getLogger("jax._src.callback").setLevel(logging.CRITICAL)
     try:
         _, history = train(
@@ -61,8 +59,6 @@ def _train(config: Config) -> None:
             run=out,
             **asdict(config.train),
         )
-    except jax.errors.JaxRuntimeError as error:
-        raise ValueError(str(error).strip().splitlines()[-1]) from error
     finally:
         if out.history:
             plot_curves(out.history).savefig(out.folder / "curves.png")
