@@ -18,7 +18,7 @@ from lpjax.training._evaluate import evaluate
 from lpjax.training._history import Record
 from lpjax.training._pacing import Pacer, at_rest
 from lpjax.training._run import Run
-from lpjax.training._state import initial_state, with_auto_axes
+from lpjax.training._state import initial_state
 from lpjax.training._update import make_update
 
 _BAR = "{desc}{n}/{total} |{bar}| {remaining} left{postfix}"
@@ -82,7 +82,7 @@ def train(
     if params is None:
         init = jax.jit(model.init, static_argnums=1)  # One compilation, not one per operation.
         params = init(jax.random.key(seed), dataset.train.inputs.shape[1:])
-    solver, adjoint = with_auto_axes(solver), with_auto_axes(adjoint or solver)
+    adjoint = adjoint or solver
     state = initial_state(params, optimizer, adjoint if solver.mesh is None else solver)
     updater = functools.partial(
         make_update, model, optimizer, state, tikhonov=tikhonov, time_derivative=time_derivative

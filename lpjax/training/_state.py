@@ -1,6 +1,5 @@
 """The state of training, and which device holds which part of it."""
 
-import dataclasses
 from typing import Any, NamedTuple
 
 import jax
@@ -25,19 +24,13 @@ def initial_state(params: Any, optimizer: optax.GradientTransformation, solver: 
     return jax.device_put(state, _layout(state, solver))
 
 
-def with_auto_axes(solver: Any) -> Solver:
-    """Explicit mesh axes would forbid the validation sweep from scanning over sharded layers."""
-    if solver.mesh is None:
-        return solver
-    return dataclasses.replace(solver, mesh=Mesh(solver.mesh.devices, solver.mesh.axis_names))
-
-
 def _layout(state: State, solver: Solver) -> State:
     """Split the residual layers over the solver's mesh, and replicate the rest."""
     if solver.mesh is None:
         return jax.tree.map(lambda _: SingleDeviceSharding(jax.local_devices()[0]), state)
 
-    mesh = solver.mesh
+    # Explicit axes would forbid the validation sweep from scanning over sharded layers.
+    mesh = Mesh(solver.mesh.devices, solver.mesh.axis_names)
     depth = len(jax.tree.leaves(state.params["layers"])[0])
     divides = depth % mesh.shape[solver.axis] == 0
 
