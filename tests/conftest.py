@@ -1,4 +1,16 @@
+import os
+
 import jax
+
+# Compiling is nearly all of the tests' time, and these flags halve it. To test the code that users
+# get, set XLA_FLAGS to anything, such as an empty string.
+QUICK_COMPILATION = [
+    "--xla_backend_optimization_level=0",
+    "--xla_llvm_disable_expensive_passes=true",
+    "--xla_cpu_parallel_codegen_split_count=1",
+    *["--xla_cpu_use_fusion_emitters=false"] * (jax.__version_info__ < (0, 11)),
+]
+os.environ.setdefault("XLA_FLAGS", " ".join(QUICK_COMPILATION))
 
 # Eight virtual devices check the sharded solver; float64 lets tests compare to 1e-10.
 jax.config.update("jax_num_cpu_devices", 8)

@@ -9,15 +9,16 @@ from importlib.metadata import version
 
 import jax
 
-_COMMANDS = ("train", "run", "bench")
+_COMMANDS = ("train", "predict", "run", "bench")
 _INTERRUPTED = 130
 _USAGE = """\
 usage: lpjax COMMAND [ARGUMENT ...]
 
 commands:
-  train  train a residual network and write a run folder
-  run    run a config file of the C++ reference code
-  bench  time the solvers on this machine
+  train    train a residual network and write a run folder
+  predict  apply a trained network to a table
+  run      run a config file of the C++ reference code
+  bench    time the solvers on this machine
 
 `lpjax COMMAND --help` describes a command, and `lpjax --version` prints the version."""
 

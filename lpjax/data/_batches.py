@@ -5,7 +5,7 @@ from itertools import count
 
 import numpy as np
 
-from lpjax.data._arguments import check_count
+from lpjax._checks import check_count
 from lpjax.data._examples import Examples
 
 

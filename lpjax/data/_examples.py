@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from lpjax.data._arguments import check_count
+from lpjax._checks import check_count
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from lpjax.data._arguments import check_count
+from lpjax._checks import check_count
 from lpjax.data._examples import Dataset, Examples
 
 _FILES = ("Indian_pines_corrected.npy", "Indian_pines_gt.npy")

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from lpjax.data._arguments import check_count
+from lpjax._checks import check_count
 from lpjax.data._examples import Dataset, Examples
 
 _CLASSES = 5

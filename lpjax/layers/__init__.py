@@ -7,7 +7,7 @@ from lpjax.layers._activations import live_relu, relu, smooth_relu, tanh
 from lpjax.layers._conv import Conv, conv
 from lpjax.layers._dense import Classifier, Dense, dense
 from lpjax.layers._losses import cross_entropy, sparse_cross_entropy
-from lpjax.layers._protocols import Layer, Step
+from lpjax.layers._protocols import Layer, StatefulLayer, Step
 from lpjax.layers._regularisers import tikhonov, time_derivative
 from lpjax.layers._replicate import Replicate
 from lpjax.layers._steps import ConvStep, DenseStep
@@ -21,6 +21,7 @@ __all__ = [
     "DenseStep",
     "Layer",
     "Replicate",
+    "StatefulLayer",
     "Step",
     "ZeroPad",
     "conv",

@@ -1,17 +1,9 @@
 """Checks and casts that arguments pass before they reach a custom VJP."""
 
-from numbers import Integral
-
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
-
-
-def check_count(name: str, value: object, minimum: int = 1) -> None:
-    """Raise unless `value` is an integer of at least `minimum`."""
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
-        raise ValueError(f"{name} must be an integer of at least {minimum}, got {value!r}")
 
 
 def as_floats(x: ArrayLike, *others: ArrayLike) -> list[Array]:

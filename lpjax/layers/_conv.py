@@ -7,8 +7,9 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
+from lpjax._checks import check_count
 from lpjax.layers._activations import activate, check_activation
-from lpjax.layers._arguments import as_floats, check_count
+from lpjax.layers._arguments import as_floats
 from lpjax.layers._bias import add_bias
 from lpjax.layers._correlate import Window, correlate
 from lpjax.layers._initialisers import init_affine

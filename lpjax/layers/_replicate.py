@@ -6,8 +6,9 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import DTypeLike
 
+from lpjax._checks import check_count
 from lpjax.layers._activations import tanh
-from lpjax.layers._arguments import as_floats, check_count
+from lpjax.layers._arguments import as_floats
 from lpjax.layers._conv import check_image
 from lpjax.layers._protocols import Params, Shape
 

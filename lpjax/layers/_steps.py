@@ -6,8 +6,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
+from lpjax._checks import check_count
 from lpjax.layers._activations import activate, check_activation
-from lpjax.layers._arguments import check_count
 from lpjax.layers._conv import Conv, check_image, conv
 from lpjax.layers._dense import Dense, dense
 from lpjax.layers._protocols import Params, Shape

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
-from lpjax.layers._arguments import as_floats, check_count
+from lpjax._checks import check_count
+from lpjax.layers._arguments import as_floats
 from lpjax.layers._protocols import Params, Shape
 
 

@@ -9,7 +9,7 @@ import optax
 from jax import Array
 from jax.typing import ArrayLike
 
-from lpjax.layers._arguments import check_count
+from lpjax._checks import check_count
 from lpjax.training._quasi_newton import scale_by_bfgs, scale_by_lbfgs
 
 StepSize: TypeAlias = float | optax.Schedule | optax.GradientTransformation

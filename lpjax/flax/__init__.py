@@ -1,0 +1,1 @@
+"""Flax blocks as layer-parallel stacks."""
