@@ -34,7 +34,7 @@ def solve_stateful(
     update = update and bool(jax.tree.leaves(state))
     layers = params, lax.stop_gradient(state)
     solution = solve(
-        lambda layer, u, dt: step(*layer, u, dt)[0],
+        lambda layer, u, dt: step(layer[0], layer[1], u, dt)[0],
         layers,
         u0,
         t_final=t_final,
@@ -51,7 +51,7 @@ def solve_stateful(
 
     def next_state(arguments: Any) -> Any:
         layer, u = arguments
-        return step(*layer, u, dt)[1]
+        return step(layer[0], layer[1], u, dt)[1]
 
     # A loop stays in a CPU's cache, but could not be split over devices.
     sharded = any(s is not None and s.mesh is not None for s in (solver, adjoint))
