@@ -1,0 +1,1 @@
+"""Layers that read windows, positions or colours of images."""

@@ -1,0 +1,162 @@
+"""Windows that are clipped to the image: where they lie, and sums over them.
+
+Short windows are unrolled into shifted views, which XLA fuses into one vectorised loop.
+"""
+
+from collections.abc import Sequence
+from functools import reduce
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from lpjax.layers._images._arguments import Pair, as_pair
+from lpjax.layers._protocols import Shape
+
+# Beyond this many terms, unrolling costs more compile time than it saves.
+MOST_UNROLLED = 16
+
+
+class Windows(NamedTuple):
+    """`outputs` windows along an `axis` of `length` entries. Number i begins at start + i stride."""
+
+    axis: int
+    length: int
+    size: int
+    stride: int
+    start: int
+    outputs: int
+
+    @property
+    def overlap(self) -> int:
+        """The most windows that hold any one entry."""
+        return -(-self.size // self.stride)
+
+    def positions(self, offset: int) -> np.ndarray:
+        """Return where each window's entry `offset` lies, which may be outside the image."""
+        return self.start + offset + self.stride * np.arange(self.outputs)
+
+    def bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return each clipped window's first position and its number of entries."""
+        first, end = (np.clip(self.positions(offset), 0, self.length) for offset in (0, self.size))
+        return first, end - first
+
+    def read(self, x: Array, offset: int, fill: float = 0) -> Array:
+        """Return each window's entry `offset`, or `fill` outside the image."""
+        span = (self.outputs - 1) * self.stride + 1
+        shifted = cut(x, self.axis, self.start + offset, span, fill)
+        return lax.slice_in_dim(shifted, 0, None, self.stride, self.axis)
+
+    def holder(self, y: Array, back: int) -> Array:
+        """Return, for each stride of entries, `y` of the window that began `back` strides before."""
+        return cut(y, self.axis, -back, self.outputs + self.overlap - 1)
+
+    def crop(self, strides: Array) -> Array:
+        """Fit entries that are counted from the first window's start to the image."""
+        return cut(strides, self.axis, -self.start, self.length)
+
+    def sum(self, x: Array) -> Array:
+        """Sum `x` over each window."""
+        if self.size <= MOST_UNROLLED:
+            return reduce(jnp.add, (self.read(x, offset) for offset in range(self.size)))
+        x = cut(x, self.axis, self.start, (self.outputs - 1) * self.stride + self.size)
+        size, stride = (along(self.axis, n, x.ndim) for n in (self.size, self.stride))
+        return lax.reduce_window(x, 0.0, lax.add, size, stride, "VALID")
+
+    def spread(self, y: Array) -> Array:
+        """The transpose of `sum`: give each entry the total of `y` over the windows that hold it."""
+        if self.stride == 1:
+            first = 1 - self.size - self.start
+            return Windows(self.axis, self.outputs, self.size, 1, first, self.length).sum(y)
+        phases = np.arange(self.stride).reshape(along(self.axis + 1, -1, y.ndim + 1))
+        total = reduce(
+            jnp.add,
+            (
+                jnp.where(
+                    phases + back * self.stride < self.size,
+                    jnp.expand_dims(self.holder(y, back), self.axis + 1),
+                    0,
+                )
+                for back in range(self.overlap)
+            ),
+        )
+        return self.crop(lax.collapse(total, self.axis, self.axis + 2))
+
+
+Grid = tuple[Windows, ...]
+
+
+def along(axis: int, length: int, rank: int = 4) -> Shape:
+    """Return the shape that has `length` on `axis`, and 1 elsewhere."""
+    return tuple(length if i == axis else 1 for i in range(rank))
+
+
+def cut(x: Array, axis: int, first: int, count: int, fill: float = 0) -> Array:
+    """Return `count` entries of `axis` from `first` on, with `fill` for those that `x` lacks."""
+    widths = [(0, 0, 0)] * x.ndim
+    widths[axis] = (-first, first + count - x.shape[axis], 0)
+    return lax.pad(x, np.array(fill, x.dtype), widths)
+
+
+def pool_grid(lengths: Shape, size: Pair, stride: Pair, start: Pair, outputs: Pair | None) -> Grid:
+    """Return a pool's windows along the rows and the columns of images of these `lengths`."""
+    settings = zip(
+        lengths,
+        as_pair("size", size),
+        as_pair("stride", stride),
+        as_pair("start", start, minimum=None),
+        (None, None) if outputs is None else as_pair("outputs", outputs),
+        strict=True,
+    )
+    return tuple(_pool_windows(axis, *setting) for axis, setting in enumerate(settings, 1))
+
+
+def _pool_windows(
+    axis: int, length: int, size: int, stride: int, start: int, outputs: int | None
+) -> Windows:
+    pixels = f"{length} {'rows' if axis == 1 else 'columns'}"
+    if outputs is None:
+        outputs = 1 - (start + size - length) // stride
+        if outputs < 1:
+            raise ValueError(f"a window of size {size} does not fit in {pixels} with start={start}")
+    windows = Windows(axis, length, size, stride, start, outputs)
+    if not windows.bounds()[1].all():
+        raise ValueError(
+            f"size={size}, stride={stride} and start={start} leave one of {outputs} windows empty, "
+            f"outside the {pixels}; change start or outputs"
+        )
+    return windows
+
+
+def centred(axis: int, length: int, size: int) -> Windows:
+    """Return a window about each entry. One of even size reaches further back than forward."""
+    return Windows(axis, length, size, 1, -(size // 2), length)
+
+
+def centred_grid(lengths: Shape, size: Pair) -> Grid:
+    """Return a window about each pixel of images of these `lengths`."""
+    height, width = as_pair("size", size)
+    if height > lengths[0] or width > lengths[1]:
+        raise ValueError(f"a window of size {size} does not fit in images of {lengths} pixels")
+    return centred(1, lengths[0], height), centred(2, lengths[1], width)
+
+
+def window_sum(grid: Sequence[Windows], x: Array) -> Array:
+    """Sum `x` over each window, an axis at a time."""
+    for windows in grid:
+        x = windows.sum(x)
+    return x
+
+
+def window_spread(grid: Sequence[Windows], y: Array) -> Array:
+    """The transpose of `window_sum`."""
+    for windows in reversed(grid):
+        y = windows.spread(y)
+    return y
+
+
+def per_pixel(grid: Grid, y: Array) -> Array:
+    """Divide each window's `y` by its number of pixels inside the image."""
+    counts = np.outer(*(windows.bounds()[1] for windows in grid))
+    return y * (1 / counts[None, :, :, None]).astype(y.dtype)

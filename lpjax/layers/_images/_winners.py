@@ -1,0 +1,92 @@
+"""Pools that pass on one pixel of each window: its winner, numbered in row-major order."""
+
+import itertools
+from functools import partial, reduce
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from lpjax.layers._images._windows import MOST_UNROLLED, Grid, Windows, along
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(0, 1))
+def largest(grid: Grid, by_magnitude: bool, x: Array) -> Array:
+    """Return each window's first maximum, or the last of its pixels of largest magnitude."""
+    return _largest_and_winners(grid, by_magnitude, x)[0]
+
+
+def _largest_and_winners(grid: Grid, by_magnitude: bool, x: Array) -> tuple[Array, Array]:
+    rows, columns = grid
+    # The best of each row, and then the best row, is the best in row-major order.
+    x, column = _contest(columns, by_magnitude, x, None)
+    y, winners = _contest(rows, by_magnitude, x, column, columns.length)
+    return y, winners
+
+
+def _contest(
+    windows: Windows, by_magnitude: bool, x: Array, column: Array | None, width: int = 1
+) -> tuple[Array, Array]:
+    """Return the best entry along one axis, and its position times `width` plus its `column`."""
+    inside = [np.clip(windows.positions(i), 0, windows.length - 1) for i in range(windows.size)]
+    fill = 0 if by_magnitude else -np.inf
+
+    def entry(offset: int) -> tuple[Array, Array]:
+        position = (inside[offset] * width).astype(np.int32).reshape(along(windows.axis, -1))
+        number = jnp.asarray(position)
+        if column is not None:
+            number = number + windows.read(column, offset)
+        return windows.read(x, offset, fill), number
+
+    best, winner = entry(0)
+    winner = jnp.broadcast_to(winner, best.shape)
+    for offset in range(1, windows.size):
+        value, number = entry(offset)
+        wins = jnp.abs(value) >= jnp.abs(best) if by_magnitude else value > best
+        wins |= jnp.isnan(value)
+        if by_magnitude:
+            wins &= (windows.positions(offset) < windows.length).reshape(along(windows.axis, -1))
+        best, winner = jnp.where(wins, value, best), jnp.where(wins, number, winner)
+    return best, winner
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(0,))
+def take(grid: Grid, x: Array, winners: Array) -> Array:
+    """Return the pixels `winners` of `x`, one from each window."""
+    flat = lax.collapse(x, 1, 3), lax.collapse(winners, 1, 3)
+    return jnp.take_along_axis(*flat, axis=1, mode="promise_in_bounds").reshape(winners.shape)
+
+
+def _route(grid: Grid, winners: Array, g: Array) -> Array:
+    """Give each pixel the sum of `g` over the windows that it won."""
+    rows, columns = grid
+    if rows.overlap * columns.overlap > MOST_UNROLLED:
+        batch, _, _, channel = jnp.indices(g.shape, sparse=True)
+        dx = jnp.zeros_like(g, shape=(len(g), rows.length * columns.length, g.shape[3]))
+        dx = dx.at[batch, winners, channel].add(g)
+        return dx.reshape(len(g), rows.length, columns.length, g.shape[3])
+
+    # Each pixel asks the few windows that can hold it, which vectorises where a scatter does not.
+    row, column = (
+        w.start + np.arange((w.outputs + w.overlap - 1) * w.stride).reshape(-1, w.stride)
+        for w in grid
+    )
+    pixels = np.add.outer(row * columns.length, column).astype(np.int32)[None, ..., None]
+
+    def share(up: int, left: int) -> Array:
+        winner, part = (
+            columns.holder(rows.holder(y, up), left)[:, :, None, :, None] for y in (winners, g)
+        )
+        return jnp.where(winner == pixels, part, 0)
+
+    holders = itertools.product(range(rows.overlap), range(columns.overlap))
+    dx = reduce(jnp.add, itertools.starmap(share, holders))
+    return columns.crop(rows.crop(dx.reshape(len(g), row.size, column.size, g.shape[3])))
+
+
+largest.defvjp(_largest_and_winners, lambda grid, _, winners, g: (_route(grid, winners, g),))
+take.defvjp(
+    lambda grid, x, winners: (take(grid, x, winners), winners),
+    lambda grid, winners, g: (_route(grid, winners, g), None),
+)

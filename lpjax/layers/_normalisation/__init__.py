@@ -1,0 +1,1 @@
+"""Division by the size of a neighbourhood, or of a batch."""

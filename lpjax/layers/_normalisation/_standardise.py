@@ -1,0 +1,108 @@
+"""The two affine maps of batch normalisation, and their VJPs. All arrays have one wide dtype."""
+
+from collections.abc import Hashable
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.custom_derivatives import CustomVJPPrimal
+
+
+class _Batch(NamedTuple):
+    """A batch whose mean is pivot + offset. Kept apart, the two hold digits that a sum would lose."""
+
+    x: Array
+    pivot: Array
+    offset: Array
+
+    def centred(self) -> Array:
+        return self.x - _per_channel(self.pivot, self.x) - _per_channel(self.offset, self.x)
+
+
+def _per_channel(values: Array, x: Array) -> Array:
+    return lax.expand_dims(values, range(x.ndim - 1))
+
+
+def _total(x: Array) -> Array:
+    return jnp.sum(x, tuple(range(x.ndim - 1)))
+
+
+def _across_devices(axis_name: Hashable, values: Array) -> Array:
+    return values if axis_name is None else lax.pmean(values, axis_name)
+
+
+def _mean_from_total(axis_name: Hashable, total: Array, x: Array) -> Array:
+    return _across_devices(axis_name, total / (x.size // x.shape[-1]))
+
+
+def _affine(centred: Array, gain: Array, shift: Array) -> Array:
+    return centred * _per_channel(gain, centred) + _per_channel(shift, centred)
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(0, 1))
+def by_batch(
+    epsilon: float, axis_name: Hashable, x: Array, scale_shift: Array
+) -> tuple[Array, Array, Array]:
+    """Normalise `x` by its own mean and variance, and return these too, without a gradient."""
+    return _by_batch_forward(epsilon, axis_name, x, scale_shift)[0]
+
+
+def _by_batch_forward(
+    epsilon: float, axis_name: Hashable, x: Array, scale_shift: Array
+) -> tuple[tuple[Array, Array, Array], tuple[_Batch, Array, Array]]:
+    # Sums of distances from one of the values stay accurate however large the mean is.
+    pivot = _across_devices(axis_name, x[(0,) * (x.ndim - 1)])
+    batch = _Batch(x, pivot, _mean_from_total(axis_name, _total(x - _per_channel(pivot, x)), x))
+    centred = batch.centred()
+    variance = _mean_from_total(axis_name, _total(centred * centred), x)
+    inverse_deviation = lax.rsqrt(variance + epsilon)
+    gain = scale_shift[0] * inverse_deviation
+    outputs = _affine(centred, gain, scale_shift[1]), pivot + batch.offset, variance
+    return outputs, (batch, inverse_deviation, gain)
+
+
+def _by_batch_backward(
+    epsilon: float,
+    axis_name: Hashable,
+    saved: tuple[_Batch, Array, Array],
+    cotangents: tuple[Array, Array, Array],
+) -> tuple[Array, Array]:
+    batch, inverse_deviation, gain = saved
+    g, centred = cotangents[0], batch.centred()
+    # dx needs both of the weights' gradients, so they cost nothing more.
+    gradients = jnp.stack([_total(g * centred) * inverse_deviation, _total(g)])
+    along_x, along_ones = _mean_from_total(axis_name, gradients, g)
+    explained = _affine(centred, along_x * inverse_deviation, along_ones)
+    return (g - explained) * _per_channel(gain, g), gradients
+
+
+by_batch.defvjp(_by_batch_forward, _by_batch_backward)
+
+
+@jax.custom_vjp
+def by_constants(x: Array, scale_shift: Array, mean: Array, inverse_deviation: Array) -> Array:
+    """Normalise `x` by given statistics, which get no gradient."""
+    return _affine(x - _per_channel(mean, x), scale_shift[0] * inverse_deviation, scale_shift[1])
+
+
+def _by_constants_forward(*primals: CustomVJPPrimal) -> tuple[Array, Any]:
+    x, scale_shift, mean, inverse_deviation = (primal.value for primal in primals)
+    # A backward pass for the data alone needs neither the input nor any sum.
+    for_weights = (x, mean, inverse_deviation) if primals[1].perturbed else None
+    y = by_constants(x, scale_shift, mean, inverse_deviation)
+    return y, (scale_shift[0] * inverse_deviation, for_weights)
+
+
+def _by_constants_backward(saved: Any, g: Array) -> tuple[Array | None, ...]:
+    gain, for_weights = saved
+    gradients = None
+    if for_weights is not None:
+        x, mean, inverse_deviation = for_weights
+        dscale = _total(g * (x - _per_channel(mean, x))) * inverse_deviation
+        gradients = jnp.stack([dscale, _total(g)])
+    return g * _per_channel(gain, g), gradients, None, None
+
+
+by_constants.defvjp(_by_constants_forward, _by_constants_backward, symbolic_zeros=True)
