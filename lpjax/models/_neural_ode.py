@@ -1,0 +1,168 @@
+"""The neural ODE: a layer as a vector field, integrated by a solver."""
+
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike, DTypeLike
+
+from lpjax import layers, solvers
+from lpjax._checks import check_choice, check_count, check_positive
+from lpjax.layers._integrators import Field, StepFunction, euler, midpoint, rk4, verlet
+from lpjax.layers._protocols import Shape
+from lpjax.models._model import AUTO, Solve
+from lpjax.models._resnet import _check_part, _is_used, _scale
+from lpjax.models._splines import coefficient_count, spline_at
+
+_METHODS: dict[str, Callable[..., StepFunction]] = {
+    "euler": euler,
+    "midpoint": midpoint,
+    "rk4": rk4,
+    "verlet": verlet,
+}
+# Only independent weights have one slice for each step, which is what "layers" promises.
+_KEYS = {"shared": "field", "spline": "spline", "independent": "layers"}
+
+
+@dataclass(frozen=True)
+class NeuralODE:
+    """Integrates u' = field(u) from time 0 to `t_final` in `steps` steps. It keeps the shape.
+
+    Attributes:
+        field: a layer or a `Sequential` that keeps its input's shape and has no statistics. If it
+            has dropout, one mask serves all times.
+        method: "euler", "midpoint", "rk4", or "verlet", which integrates u'' = field(u) from rest.
+        weights: "shared" has one set, under the key "field". "spline" has `knots + degree - 1`
+            sets under "spline", the coefficients of a B-spline in time. Either works at any
+            number of steps. "independent" has one set for each step, under "layers".
+        knots: the spline's equally spaced knots, the two at time 0 and `t_final` included.
+        degree: the degree of its pieces.
+    """
+
+    field: layers.Layer | layers.StatefulLayer
+    steps: int
+    t_final: float
+    _: KW_ONLY
+    method: str = "rk4"
+    weights: str = "shared"
+    knots: int = 4
+    degree: int = 3
+
+    def __post_init__(self) -> None:
+        call = "run" if isinstance(self.field, layers.StatefulLayer) else "apply"
+        _check_part("field", self.field, "init", "output_shape", call)
+        check_count("steps", self.steps)
+        check_positive("t_final", self.t_final)
+        check_choice("method", self.method, _METHODS)
+        check_choice("weights", self.weights, _KEYS)
+        check_count("knots", self.knots, 2)
+        check_count("degree", self.degree, 0)
+        is_default = (self.knots, self.degree) == (NeuralODE.knots, NeuralODE.degree)
+        if self.weights != "spline" and not is_default:
+            raise ValueError(f"knots and degree need weights='spline', not {self.weights!r}")
+
+    def init(self, key: Array, input_shape: Shape, dtype: DTypeLike = jnp.float32) -> Any:
+        """Draw each set of weights independently, for examples of `input_shape`."""
+        shape = self.output_shape(input_shape)
+        if self.weights == "shared":
+            return {"field": self.field.init(key, shape, dtype)}
+        draw = jax.vmap(lambda key: self.field.init(key, shape, dtype))
+        return {_KEYS[self.weights]: draw(jax.random.split(key, self._sets))}
+
+    def init_state(self, input_shape: Shape, dtype: DTypeLike = jnp.float32) -> Any:
+        """Return `{}`, as there are no statistics."""
+        return {}
+
+    def output_shape(self, input_shape: Shape) -> Shape:
+        """Return `input_shape`, or raise `ValueError` if the field does not suit it."""
+        shape = self.field.output_shape(input_shape)
+        if shape != tuple(input_shape):
+            raise ValueError(f"the field must keep its shape, but maps {input_shape} to {shape}")
+        if isinstance(self.field, layers.StatefulLayer) and jax.tree.leaves(
+            self.field.init_state(shape)
+        ):
+            raise ValueError(
+                "the field has statistics, such as BatchNorm's, but a NeuralODE keeps none; "
+                "use a layer without them, or a Stack"
+            )
+        return shape
+
+    def run(
+        self,
+        params: Any,
+        state: Any,
+        x: Array,
+        *,
+        train: bool = False,
+        key: Array | None = None,
+        solver: solvers.Solver = AUTO,
+        adjoint: solvers.Solver | None = None,
+        solve: Solve = solvers.solve,
+    ) -> tuple[Array, Any]:
+        """Return the batch `x` at time `t_final`, and `state` unchanged. See `Model.run`."""
+        weights, field = self._weights(params), self._field(x, train, key)
+        # The "mean" coarse rule keeps an interval's first integer, so a long step starts on time.
+        indices = jnp.arange(self.steps, dtype=jnp.int32)
+
+        def step(layer: tuple[Array, Any], u: Any, dt: Array) -> Any:
+            index, own = layer
+            if self.weights == "spline":
+                return self._spline_step(field, weights, index, u, dt)
+            return _METHODS[self.method](field)(weights if own is None else own, u, dt)
+
+        own = weights if self.weights == "independent" else None
+        u0 = (x, jnp.zeros_like(x)) if self.method == "verlet" else x
+        final = solve(
+            step, (indices, own), u0, t_final=float(self.t_final), solver=solver, adjoint=adjoint
+        ).final
+        return final[0] if self.method == "verlet" else final, state
+
+    def penalty(
+        self, params: Any, *, tikhonov: ArrayLike = 0.0, time_derivative: ArrayLike = 0.0
+    ) -> Array:
+        """As `ResNet.penalty`. A spline's coefficients count as layers, one knot's time apart."""
+        weights, total = self._weights(params), jnp.asarray(0.0)
+        if _is_used("tikhonov", tikhonov):
+            total += _scale(tikhonov, layers.tikhonov(weights))
+        if _is_used("time_derivative", time_derivative) and self.weights != "shared":
+            dt = self.t_final / (self.knots - 1 if self.weights == "spline" else self.steps)
+            total += _scale(time_derivative, layers.time_derivative(weights, dt))
+        return total
+
+    @property
+    def _sets(self) -> int:
+        is_spline = self.weights == "spline"
+        return coefficient_count(self.knots, self.degree) if is_spline else self.steps
+
+    def _weights(self, params: Any) -> Any:
+        name = _KEYS[self.weights]
+        if name not in params:
+            raise ValueError(f"{self.weights} weights are under {name!r}, got {list(params)}")
+        for path, leaf in jax.tree.leaves_with_path(params[name]):
+            if self.weights != "shared" and jnp.shape(leaf)[:1] != (self._sets,):
+                raise ValueError(
+                    f"params[{name!r}]{jax.tree_util.keystr(path)} has shape {jnp.shape(leaf)}, "
+                    f"but these {self.weights} weights need {self._sets} slices on axis 0"
+                )
+        return params[name]
+
+    def _field(self, x: Array, train: bool, key: Array | None) -> Field:
+        field, shape = self.field, self.output_shape(x.shape[1:])
+        if not isinstance(field, layers.StatefulLayer):
+            return field.apply
+        state = field.init_state(shape, x.dtype)
+        return lambda weights, u: field.run(weights, state, u, train=train, key=key)[0]
+
+    def _spline_step(self, field: Field, coefficients: Any, index: Array, u: Any, dt: Array) -> Any:
+        start = index.astype(float) * (self.t_final / self.steps)
+
+        def timed_field(coefficients: Any, u: Array, time: Array) -> Array:
+            # Constant pieces jump at their knots, where a step's ends often lie.
+            time = time if self.degree else start + dt / 2
+            return field(spline_at(coefficients, time / self.t_final, self.knots, self.degree), u)
+
+        step = _METHODS[self.method](timed_field, time_dependent=True)
+        return step((coefficients, start), u, dt)
