@@ -1,7 +1,6 @@
 """The residual network: an opening layer, a stack of residual steps and a head."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
@@ -12,8 +11,9 @@ from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
 from lpjax import layers, solvers
-
-_AUTO = solvers.Auto()
+from lpjax.models._model import AUTO, Solve
+from lpjax.models._parts import check_depth
+from lpjax.models._penalty import weighted
 
 
 @dataclass(frozen=True)
@@ -52,14 +52,39 @@ class ResNet:
             "head": self.head.init(head_key, state_shape, dtype),
         }
 
+    def init_state(
+        self, input_shape: tuple[int, ...], dtype: DTypeLike = jnp.float32
+    ) -> dict[str, Any]:
+        """Return `{}`: this network learns nothing but its weights."""
+        return {}
+
+    def output_shape(self, input_shape: tuple[int, ...]) -> tuple[int, ...]:
+        """Return the shape of the head's output for one example."""
+        return self.head.output_shape(self.opening.output_shape(input_shape))
+
+    def run(
+        self,
+        params: dict[str, Any],
+        state: dict[str, Any],
+        x: Array,
+        *,
+        train: bool = False,
+        key: Array | None = None,
+        solver: solvers.Solver = AUTO,
+        adjoint: solvers.Solver | None = None,
+        solve: Solve = solvers.solve,
+    ) -> tuple[Array, dict[str, Any]]:
+        """Return the result of `apply`, which is the same in training, and `state` as it is."""
+        return self.apply(params, x, solver=solver, adjoint=adjoint, solve=solve), state
+
     def apply(
         self,
         params: dict[str, Any],
         x: Array,
         *,
-        solver: solvers.Solver = _AUTO,
+        solver: solvers.Solver = AUTO,
         adjoint: solvers.Solver | None = None,
-        solve: Callable[..., solvers.Solution] = solvers.solve,
+        solve: Solve = solvers.solve,
     ) -> Array:
         """Return the head's output, the logits, for the batch `x`.
 
@@ -81,37 +106,20 @@ class ResNet:
         `tikhonov` weighs half the sum of squares of all parameters, and `time_derivative` half
         that of the differences between neighbouring residual layers, divided by dt².
         """
-        total = jnp.asarray(0.0)
-        if _is_used("tikhonov", tikhonov):
-            total += _scale(tikhonov, layers.tikhonov(params))
-        if _is_used("time_derivative", time_derivative):
-            dt = self.t_final / self.depth
-            total += _scale(time_derivative, layers.time_derivative(self._stack(params), dt))
-        return total
+        dt = self.t_final / self.depth
+        size = weighted("tikhonov", tikhonov, lambda: layers.tikhonov(params))
+        return size + weighted(
+            "time_derivative",
+            time_derivative,
+            lambda: layers.time_derivative(self._stack(params), dt),
+        )
 
     def _stack(self, params: dict[str, Any]) -> Any:
         """Return the residual layers' weights, once they are known to have this depth."""
-        for path, leaf in jax.tree.leaves_with_path(params["layers"]):
-            if jnp.shape(leaf)[:1] != (self.depth,):
-                raise ValueError(
-                    f"params['layers']{jax.tree_util.keystr(path)} has shape {jnp.shape(leaf)}, "
-                    f"but a network of depth {self.depth} needs that many slices on axis 0"
-                )
+        check_depth("params['layers']", params["layers"], self.depth)
         return params["layers"]
 
 
 def _check_part(name: str, part: object, *methods: str) -> None:
     if isinstance(part, type) or not all(hasattr(part, method) for method in methods):
         raise ValueError(f"{name} must be an instance with {', '.join(methods)}, got {part!r}")
-
-
-def _is_used(name: str, weight: ArrayLike) -> bool:
-    if not isinstance(weight, int | float):
-        return True
-    if not 0 <= weight < math.inf:
-        raise ValueError(f"{name} must be a finite number of at least 0, got {weight!r}")
-    return weight != 0
-
-
-def _scale(weight: ArrayLike, term: Array) -> Array:
-    return jnp.asarray(weight, term.dtype) * term

@@ -1,0 +1,1 @@
+"""Layers in sequence and as a directed acyclic graph."""
