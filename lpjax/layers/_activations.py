@@ -1,72 +1,61 @@
-"""Element-wise activations, and the names by which layers choose them."""
+"""How layers choose the neuron that follows them: by its name, or as a function."""
 
 from collections.abc import Callable
 
-import jax
-import jax.numpy as jnp
 from jax import Array
 
-_KNEE = 0.1  # smooth_relu is a parabola within this distance of 0.
-
-
-@jax.custom_vjp
-def tanh(x: Array) -> Array:
-    """The hyperbolic tangent."""
-    return jnp.tanh(x)
-
-
-def _tanh_forward(x: Array) -> tuple[Array, Array]:
-    y = tanh(x)
-    return y, y
-
-
-tanh.defvjp(_tanh_forward, lambda y, g: (g * (1 - y) * (1 + y),))
-
-
-@jax.custom_vjp
-def relu(x: Array) -> Array:
-    """max(x, 0), with slope 0 at 0."""
-    return jnp.maximum(x, 0)
-
-
-relu.defvjp(lambda x: (relu(x), x > 0), lambda positive, g: (jnp.where(positive, g, 0),))
-
-
-@jax.custom_vjp
-def live_relu(x: Array) -> Array:
-    """max(x, 0), with slope 1 at 0, so that weights which start at zero get a gradient."""
-    return jnp.maximum(x, 0)
-
-
-live_relu.defvjp(lambda x: (live_relu(x), x >= 0), lambda live, g: (jnp.where(live, g, 0),))
-
-
-@jax.custom_vjp
-def smooth_relu(x: Array) -> Array:
-    """max(x, 0) with a rounded corner: (x + 0.1)² / 0.4 where |x| < 0.1."""
-    return jnp.where(jnp.abs(x) < _KNEE, (x + _KNEE) ** 2 / (4 * _KNEE), jnp.maximum(x, 0))
-
-
-smooth_relu.defvjp(
-    lambda x: (smooth_relu(x), x),
-    lambda x, g: (g * jnp.clip((x + _KNEE) / (2 * _KNEE), 0, 1),),
+from lpjax.layers._neurons import (
+    abs,
+    fast_tanh,
+    gaussian,
+    identity,
+    live_relu,
+    relu,
+    scaled_tanh,
+    sigmoid,
+    smooth_relu,
+    softplus,
+    softsign,
+    sqrt,
+    square,
+    tanh,
 )
 
-_ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
-    "identity": lambda x: x,
+Activation = str | Callable[[Array], Array]
+
+_BY_NAME: dict[str, Callable[[Array], Array]] = {
+    "identity": identity,
     "tanh": tanh,
     "relu": relu,
     "smooth_relu": smooth_relu,
     "live_relu": live_relu,
+    "sigmoid": sigmoid,
+    "scaled_tanh": scaled_tanh,
+    "fast_tanh": fast_tanh,
+    "softplus": softplus,
+    "abs": abs,
+    "square": square,
+    "sqrt": sqrt,
+    "softsign": softsign,
+    "gaussian": gaussian,
 }
 
 
-def check_activation(name: str) -> None:
-    """Raise unless an activation is called `name`."""
-    if not isinstance(name, str) or name not in _ACTIVATIONS:
-        raise ValueError(f"unknown activation {name!r}; choose from {', '.join(_ACTIVATIONS)}")
+def check_activation(activation: Activation) -> None:
+    """Raise unless `activation` is a function or the name of one."""
+    if not callable(activation) and not (isinstance(activation, str) and activation in _BY_NAME):
+        raise ValueError(
+            f"unknown activation {activation!r}; choose from {', '.join(_BY_NAME)}, "
+            "or pass a function such as functools.partial(layers.bounded_relu, a=6)"
+        )
 
 
-def activate(name: str, x: Array) -> Array:
-    """Apply the activation called `name`."""
-    return _ACTIVATIONS[name](x)
+def activate(activation: Activation, x: Array) -> Array:
+    """Apply `activation`, which must keep the shape of `x`."""
+    y = activation(x) if callable(activation) else _BY_NAME[activation](x)
+    if y.shape != x.shape:
+        raise ValueError(
+            f"an activation must keep its input's shape, but {activation!r} maps {x.shape} to "
+            f"{y.shape}; make it a layer of its own"
+        )
+    return y.astype(x.dtype)

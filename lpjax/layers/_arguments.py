@@ -1,9 +1,34 @@
 """Checks and casts that arguments pass before they reach a custom VJP."""
 
+import math
+from collections.abc import Sequence
+from numbers import Real
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
+
+from lpjax._checks import check_count
+
+Pair = int | tuple[int, int]
+
+
+def as_constant(name: str, value: object) -> float:
+    """Return a finite number as a Python float, which takes the dtype of the arrays it meets."""
+    if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value):
+        raise ValueError(f"{name} must be a finite number, not an array or tracer, got {value!r}")
+    return float(value)
+
+
+def as_pair(name: str, value: Any, minimum: int = 1) -> tuple[int, int]:
+    """Return the values for rows and columns, from one integer or two."""
+    is_pair = isinstance(value, Sequence) and not isinstance(value, str) and len(value) == 2
+    rows, columns = value if is_pair else (value, value)
+    for count in rows, columns:
+        check_count(name, count, minimum)
+    return int(rows), int(columns)
 
 
 def as_floats(x: ArrayLike, *others: ArrayLike) -> list[Array]:
@@ -28,3 +53,8 @@ def vary_alike(*arrays: Array) -> list[Array]:
         array if axes == union else lax.pcast(array, tuple(sorted(union - axes)), to="varying")
         for array, axes in zip(arrays, varying, strict=True)
     ]
+
+
+def widen(x: Array) -> Array:
+    """Return `x` in at least float32, so that a long calculation rounds only once."""
+    return x.astype(jnp.float32) if x.dtype.itemsize < 4 else x

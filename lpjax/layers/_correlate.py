@@ -6,12 +6,15 @@ channels and its rows into the output channels. The operands are then k times th
 images, where whole patches would be k² times.
 """
 
+from collections.abc import Callable
 from functools import partial, reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+
+from lpjax.layers._arguments import widen
 
 
 class Window(NamedTuple):
@@ -25,6 +28,10 @@ class Window(NamedTuple):
     stride: int
     before: int
     after: int
+
+    def positions(self, length: int) -> int:
+        """Return the number of places that the kernel takes on `length` pixels."""
+        return (self.before + length + self.after - self.size) // self.stride + 1
 
     def read(self, x: Array, offset: int) -> Array:
         """Return the pixel of `x` under the kernel's entry `offset`, at each position."""
@@ -43,9 +50,9 @@ class Window(NamedTuple):
 
 @partial(jax.custom_vjp, nondiff_argnums=(0, 1))
 def correlate(rows: Window, columns: Window, x: Array, w: Array) -> Array:
-    """Slide the kernel `w` (kh, kw, in, out) over the images `x` (batch, height, width, in)."""
+    """Slide `w` (kh, kw, in / groups, out) over the images `x` (batch, height, width, in)."""
     return lax.platform_dependent(
-        x, w, cpu=partial(_folded, rows, columns), default=partial(_native, rows, columns)
+        x, w, cpu=partial(_grouped, rows, columns), default=partial(_native, rows, columns)
     )
 
 
@@ -55,7 +62,7 @@ def _backward(
     return lax.platform_dependent(
         *saved,
         g,
-        cpu=partial(_folded_vjp, rows, columns),
+        cpu=partial(_grouped_vjp, rows, columns),
         default=partial(_native_vjp, rows, columns),
     )
 
@@ -67,11 +74,33 @@ def _native(rows: Window, columns: Window, x: Array, w: Array) -> Array:
     strides = (rows.stride, columns.stride)
     padding = [(rows.before, rows.after), (columns.before, columns.after)]
     layout = ("NHWC", "HWIO", "NHWC")
-    return lax.conv_general_dilated(x, w, strides, padding, dimension_numbers=layout)
+    groups = x.shape[3] // w.shape[2]
+    return lax.conv_general_dilated(
+        x, w, strides, padding, dimension_numbers=layout, feature_group_count=groups
+    )
 
 
 def _native_vjp(rows: Window, columns: Window, x: Array, w: Array, g: Array) -> tuple[Array, Array]:
     return jax.vjp(partial(_native, rows, columns), x, w)[1](g)
+
+
+def _grouped(rows: Window, columns: Window, x: Array, w: Array) -> Array:
+    return _by_group(partial(_folded, rows, columns), x, w)
+
+
+def _grouped_vjp(
+    rows: Window, columns: Window, x: Array, w: Array, g: Array
+) -> tuple[Array, Array]:
+    return _by_group(partial(_folded_vjp, rows, columns), x, w, g)
+
+
+def _by_group(function: Callable[..., Any], x: Array, w: Array, *others: Array) -> Any:
+    """Apply `function` to each group's block of the last axis of every argument and result."""
+    if x.shape[3] == w.shape[2]:
+        return function(x, w, *others)
+    groups = x.shape[3] // w.shape[2]
+    blocks = (a.reshape(*a.shape[:3], groups, a.shape[3] // groups) for a in (x, w, *others))
+    return jax.tree.map(lambda a: lax.collapse(a, 3), jax.vmap(function, 3, 3)(*blocks))
 
 
 def _folded(rows: Window, columns: Window, x: Array, w: Array) -> Array:
@@ -101,5 +130,4 @@ def _matrix(w: Array) -> Array:
 
 def _product(a: Array, b: Array, axis: int = -1) -> Array:
     """Contract `axis` of `a` with axis 0 of `b`, in at least float32 so as to round only once."""
-    wide = jnp.float32 if a.dtype.itemsize < 4 else a.dtype
-    return jnp.tensordot(a.astype(wide), b.astype(wide), (axis, 0))
+    return jnp.tensordot(widen(a), widen(b), (axis, 0))

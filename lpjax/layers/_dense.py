@@ -1,7 +1,8 @@
 """Fully connected layers."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,21 +10,34 @@ from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
 from lpjax._checks import check_count
-from lpjax.layers._activations import activate, check_activation
-from lpjax.layers._arguments import as_floats
-from lpjax.layers._bias import add_bias
-from lpjax.layers._initialisers import init_affine
+from lpjax.layers._activations import Activation, activate, check_activation
 from lpjax.layers._protocols import Params, Shape
+from lpjax.layers._reshape import flatten
+from lpjax.layers._weights import (
+    Inputs,
+    Weighted,
+    WeightInit,
+    inputs_of,
+    shapes_of,
+    sum_over_inputs,
+)
+from lpjax.layers.initialisers import Initialiser
 
 
-def dense(x: ArrayLike, w: ArrayLike, b: ArrayLike) -> Array:
-    """Return x @ w + b, for `x` (..., in), `w` (in, out) and any `b` that broadcasts."""
-    x, w, b = as_floats(x, w, b)
+def dense(x: Inputs, w: Inputs, b: ArrayLike) -> Array:
+    """Return x @ w + b, for `x` (..., in), `w` (in, out) and any `b` that broadcasts.
+
+    With tuples of inputs and weights, the products are summed.
+    """
+    return sum_over_inputs(_checked_matmul, x, w, b, rank=2)
+
+
+def _checked_matmul(index: int, x: Array, w: Array) -> Array:
     if w.ndim != 2 or x.shape[-1:] != w.shape[:1]:
         raise ValueError(
             f"dense needs an input (..., in) and weights (in, out), got {x.shape} and {w.shape}"
         )
-    return add_bias(_matmul(x, w), b)
+    return _matmul(x, w)
 
 
 @jax.custom_vjp
@@ -40,27 +54,37 @@ _matmul.defvjp(lambda x, w: (x @ w, (x, w)), _matmul_backward)
 
 
 @dataclass(frozen=True)
-class Dense:
+class Dense(Weighted):
     """Flattens each example and maps it to `features` values: activation(x @ w + b)."""
 
     features: int
-    activation: str = "identity"
+    activation: Activation = "identity"
+    _: KW_ONLY
+    weight_init: WeightInit = None
+    bias_init: Initialiser | None = None
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         check_count("features", self.features)
         check_activation(self.activation)
 
-    def init(self, key: Array, input_shape: Shape, dtype: DTypeLike = jnp.float32) -> Params:
-        return init_affine(key, (math.prod(input_shape), self.features), dtype)
+    def init(self, key: Array, input_shape: Any, dtype: DTypeLike = jnp.float32) -> dict[str, Any]:
+        shapes = [(math.prod(shape), self.features) for shape in shapes_of(input_shape)]
+        return self._draw(key, input_shape, shapes, (self.features,), dtype)
 
-    def output_shape(self, input_shape: Shape) -> Shape:
+    def output_shape(self, input_shape: Any) -> Shape:
         return (self.features,)
 
-    def apply(self, params: Params, x: Array) -> Array:
-        if x.ndim < 2:
-            raise ValueError(f"expected a batch of shape (examples, features...), got {x.shape}")
-        flat = x.reshape(x.shape[0], math.prod(x.shape[1:]))
+    def apply(self, params: Any, x: Any) -> Array:
+        flat = jax.tree.map(_rows, x)
+        inputs_of(flat, params["w"], rank=2)
         return activate(self.activation, dense(flat, params["w"], params["b"]))
+
+
+def _rows(x: Array) -> Array:
+    if x.ndim < 2:
+        raise ValueError(f"expected a batch of shape (examples, features...), got {x.shape}")
+    return flatten(x)
 
 
 @dataclass(frozen=True)

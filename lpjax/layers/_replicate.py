@@ -7,10 +7,10 @@ from jax import Array
 from jax.typing import DTypeLike
 
 from lpjax._checks import check_count
-from lpjax.layers._activations import tanh
 from lpjax.layers._arguments import as_floats
-from lpjax.layers._conv import check_image
+from lpjax.layers._neurons import tanh
 from lpjax.layers._protocols import Params, Shape
+from lpjax.layers._sliding import check_image
 
 
 @dataclass(frozen=True)

@@ -7,17 +7,18 @@ from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
 from lpjax._checks import check_count
-from lpjax.layers._activations import activate, check_activation
-from lpjax.layers._conv import Conv, check_image, conv
+from lpjax.layers._activations import Activation, activate, check_activation
+from lpjax.layers._conv import Conv, conv
 from lpjax.layers._dense import Dense, dense
 from lpjax.layers._protocols import Params, Shape
+from lpjax.layers._sliding import check_image
 
 
 @dataclass(frozen=True)
 class DenseStep:
     """u + dt * activation(u @ w + b), on vectors."""
 
-    activation: str = "tanh"
+    activation: Activation = "tanh"
 
     def __post_init__(self) -> None:
         check_activation(self.activation)
@@ -39,7 +40,7 @@ class ConvStep:
     """u + dt * activation(conv(u, w, b)), on images, with a square kernel of side `size`."""
 
     size: int = 3
-    activation: str = "relu"
+    activation: Activation = "relu"
 
     def __post_init__(self) -> None:
         check_count("size", self.size)
