@@ -29,5 +29,5 @@ def _generate(examples: Examples, batch_size: int, seed: int, start: int) -> Ite
     for epoch in count(first_epoch):
         order = np.random.default_rng([seed, epoch]).permutation(len(examples))
         for rows in order[: per_epoch * batch_size].reshape(per_epoch, batch_size)[skip:]:
-            yield Examples(examples.inputs[rows], examples.labels[rows])
+            yield examples.take(rows)
         skip = 0

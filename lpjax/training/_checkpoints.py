@@ -20,7 +20,9 @@ def save_checkpoint(run: Path, state: State) -> None:
     with ocp.CheckpointManager(_folder(run), options=options) as manager:
         manager.save(
             int(state.step),
-            args=ocp.args.PyTreeSave(state._asdict()),
+            args=ocp.args.PyTreeSave(
+                {k: v for k, v in state._asdict().items() if k not in ("key", "warm_start")}
+            ),
             custom_metadata={"format_version": FORMAT_VERSION},
         )
 
@@ -32,6 +34,15 @@ def load_params(run: str | os.PathLike[str], step: int | None = None) -> Any:
         run: The folder of a `Run` or of `lpjax train`.
         step: The step whose checkpoint to read; by default the newest.
     """
+    return _load(run, step)["params"]
+
+
+def load_state(run: str | os.PathLike[str], step: int | None = None) -> Any:
+    """Read the model's statistics, as `load_params` reads its weights."""
+    return _load(run, step).get("statistics", {})
+
+
+def _load(run: str | os.PathLike[str], step: int | None) -> Any:
     folder = _folder(run)
     steps = sorted(int(path.name) for path in folder.glob("*") if path.name.isdecimal())
     if not steps:
@@ -54,7 +65,7 @@ def load_params(run: str | os.PathLike[str], step: int | None = None) -> Any:
         on_host = ocp.RestoreArgs(restore_type=np.ndarray)
         restore_args = jax.tree.map(lambda _: on_host, metadata.item_metadata.tree)
         state = manager.restore(step, args=ocp.args.PyTreeRestore(restore_args=restore_args))
-    return state["params"]
+    return state
 
 
 def _folder(run: str | os.PathLike[str]) -> Path:

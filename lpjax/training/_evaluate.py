@@ -4,43 +4,61 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from lpjax.data import Examples
-from lpjax.layers import sparse_cross_entropy
-from lpjax.models import ResNet
-from lpjax.solvers import Serial
+from lpjax.models import Model
+from lpjax.solvers import Solver
+from lpjax.training._network import first_statistics, forward, has_statistics
+from lpjax.training._placement import Placement
+from lpjax.training._task import measure
 
 
 class Score(NamedTuple):
-    """The mean cross-entropy, without penalties, and the accuracy from 0 to 1."""
+    """The mean loss, without penalties, and the accuracy from 0 to 1; None for "values"."""
 
     loss: float
-    accuracy: float
+    accuracy: float | None
 
 
-def evaluate(model: ResNet, params: Any, examples: Examples, batch_size: int = 500) -> Score:
-    """Score `params` on every example by the serial sweep, `batch_size` examples at a time."""
+def evaluate(
+    model: Model, params: Any, examples: Examples, batch_size: int = 500, *, state: Any = None
+) -> Score:
+    """Score `params` on every example by the serial sweep, `batch_size` examples at a time.
+
+    A model with statistics needs them as `state`. Sharded weights stay where they are.
+    """
     if batch_size < 1:
         raise ValueError(f"batch_size must be at least 1, got {batch_size}.")
-    inputs, labels = examples.inputs, examples.labels
-    sums = [
-        _sums(model, params, inputs[i : i + batch_size], labels[i : i + batch_size])
-        for i in range(0, len(labels), batch_size)
-    ]
-    loss, correct = np.array(sums, dtype=float).sum(axis=0).tolist()
-    return Score(loss / len(labels), correct / len(labels))
+    if state is None and has_statistics(model, examples.inputs.shape[1:]):
+        raise ValueError(
+            "This model has statistics, so evaluate needs state=: the .state of what train "
+            "returns, or load_state(folder)."
+        )
+    placement = Placement.holding(params)
+    fixed = model, examples.task, placement.exact_solver()
+    sums = []
+    for start in range(0, len(examples), batch_size):
+        batch = placement.put_batch(examples.take(slice(start, start + batch_size)))
+        if sums:  # Reading may run one batch ahead, but not fill the devices with batches.
+            jax.block_until_ready(sums[-1])
+        sums.append(_sums(*fixed, params, state, *batch))
+    loss, correct = (np.array(sums, dtype=float).sum(axis=0) / examples.labels.size).tolist()
+    return Score(loss, None if examples.task == "values" else correct)
 
 
-def in_precision_of(params: Any, inputs: jax.Array) -> jax.Array:
-    """Layers compute in the dtype of their input, so the weights' dtype has to reach it."""
-    return inputs.astype(jnp.result_type(*jax.tree.leaves(params)))
-
-
-@partial(jax.jit, static_argnames="model")
+@partial(jax.jit, static_argnames=("model", "task", "solver"))
 def _sums(
-    model: ResNet, params: Any, inputs: jax.Array, labels: jax.Array
-) -> tuple[jax.Array, jax.Array]:
-    logits = model.apply(params, in_precision_of(params, inputs), solver=Serial())
-    return sparse_cross_entropy(logits, labels).sum(), (logits.argmax(axis=-1) == labels).sum()
+    model: Model,
+    task: str,
+    solver: Solver,
+    params: Any,
+    state: Any,
+    inputs: jax.Array,
+    labels: jax.Array,
+) -> tuple[jax.Array, Any]:
+    if state is None:
+        state = first_statistics(model, params, inputs.shape[1:])
+    outputs, _ = forward(model, params, state, inputs, None, solver=solver)
+    losses, correct = measure(task, outputs, labels)
+    return losses.sum(), 0 if correct is None else correct.sum()

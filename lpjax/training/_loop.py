@@ -1,6 +1,6 @@
 """The training loop."""
 
-import functools
+import dataclasses
 import itertools
 import math
 import time
@@ -11,21 +11,22 @@ import jax
 import optax
 from tqdm.auto import tqdm
 
-from lpjax.data import Dataset, Examples, batches
-from lpjax.models import ResNet
+from lpjax.data import Dataset, batches
+from lpjax.models import Model
 from lpjax.solvers import Auto, Solver
 from lpjax.training._evaluate import evaluate
-from lpjax.training._history import Record
+from lpjax.training._history import Record, Trained
 from lpjax.training._pacing import Pacer, at_rest
+from lpjax.training._placement import Placement
 from lpjax.training._run import Run
-from lpjax.training._state import initial_state
-from lpjax.training._update import make_update
+from lpjax.training._state import Start
+from lpjax.training._update import Recipe, make_update
 
 _BAR = "{desc}{n}/{total} |{bar}| {remaining} left{postfix}"
 
 
 def train(
-    model: ResNet,
+    model: Model,
     dataset: Dataset,
     optimizer: optax.GradientTransformation,
     *,
@@ -39,9 +40,10 @@ def train(
     validate_every: int = 100,
     seed: int = 0,
     params: Any = None,
+    state: Any = None,
     run: Run | None = None,
     progress: bool = True,
-) -> tuple[Any, list[Record]]:
+) -> Trained:
     """Fit `model` to `dataset` by minimising the cross-entropy.
 
     Args:
@@ -60,11 +62,13 @@ def train(
         validate_every: The steps between validations. The last step is always validated.
         seed: Decides the first weights and the order of the examples.
         params: Weights to start from, in place of random float32 ones. Their dtype is kept.
+        state: Statistics to start from, in place of `model.init_state`'s.
         run: A folder for the metrics, a checkpoint at each validation, and the summary.
         progress: Show a progress bar on standard error.
 
     Returns:
-        The trained weights, and a `Record` of each step.
+        The pair of the trained weights and a `Record` of each step. Its `.state` holds the
+        statistics.
 
     Raises:
         FloatingPointError: The loss stopped being finite. `run` keeps what it was given.
@@ -74,36 +78,48 @@ def train(
             raise ValueError(f"{name} must be at least 1, got {count}.")
 
     start = time.perf_counter()
-    stream: Iterator[Examples]
-    if batch_size is None:
-        stream = itertools.repeat(dataset.train)
-    else:
-        stream = batches(dataset.train, batch_size, seed)
-    if params is None:
-        init = jax.jit(model.init, static_argnums=1)  # One compilation, not one per operation.
-        params = init(jax.random.key(seed), dataset.train.inputs.shape[1:])
     adjoint = adjoint or solver
-    state = initial_state(params, optimizer, adjoint if solver.mesh is None else solver)
-    updater = functools.partial(
-        make_update, model, optimizer, state, tikhonov=tikhonov, time_derivative=time_derivative
+    placement = Placement.of(solver, adjoint)
+    stream: Iterator[Any]
+    if batch_size is None:
+        stream = itertools.repeat(placement.put_batch(dataset.train.take(slice(None))))
+    else:
+        stream = map(placement.put_batch, batches(dataset.train, batch_size, seed))
+    shape, task = dataset.train.inputs.shape[1:], dataset.train.task
+    now = Start(model, optimizer, shape, seed, params, state).build(placement)
+    recipe = Recipe(
+        model,
+        optimizer,
+        task,
+        solver,
+        adjoint,
+        warm_start,
+        tikhonov,
+        time_derivative,
+        validate_every,
     )
-    update = updater(solver=solver, adjoint=adjoint, warm_start=warm_start)
-    serial_update = updater(solver=at_rest(solver), adjoint=at_rest(adjoint), warm_start=False)
+    update = make_update(recipe)
+    serial_update = make_update(
+        dataclasses.replace(
+            recipe, solver=at_rest(solver), adjoint=at_rest(adjoint), warm_start=False
+        )
+    )
     pacer = Pacer(solver, adjoint)
 
-    history, guess = [], None
+    history = []
     with tqdm(
         total=steps, disable=not progress, bar_format=_BAR, delay=0.1, mininterval=0.5
     ) as bar:
-        for batch in itertools.islice(stream, steps):
-            arguments = (state, batch.inputs, batch.labels, None if pacer.resting else guess)
-            state, metrics, guess = (serial_update if pacer.resting else update)(*arguments)
-            values = {name: value.item() for name, value in metrics.items()}
-            validate = values["step"] % validate_every == 0 or values["step"] == steps
+        for step, batch in enumerate(itertools.islice(stream, steps), 1):
+            if pacer.resting:
+                now, metrics = serial_update(now._replace(warm_start=None), *batch)
+            else:
+                now, metrics = update(now, *batch)
+            values = {"step": step, **jax.tree.map(lambda x: x.item(), metrics)}
+            validate = step % validate_every == 0 or step == steps
             if validate:
-                score = evaluate(model, state.params, dataset.validation)
+                score = evaluate(model, now.params, dataset.validation, state=now.statistics)
                 values.update(validation_loss=score.loss, validation_accuracy=score.accuracy)
-                bar.set_description(f"val {score.accuracy:.1%}", refresh=False)
             record = Record(seconds=time.perf_counter() - start, **values)
             history.append(record)
             pacer.observe(record)
@@ -112,12 +128,12 @@ def train(
             # Checked before saving, so that a checkpoint never holds diverged weights.
             _check_finite(record)
             if run is not None and validate:
-                run.save(state)
+                run.save(now)
             bar.set_postfix_str(_status(record), refresh=False)
             bar.update()
     if run is not None:
         run.finish()
-    return state.params, history
+    return Trained(now.params, history, now.statistics)
 
 
 def _check_finite(record: Record) -> None:

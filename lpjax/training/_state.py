@@ -1,43 +1,62 @@
-"""The state of training, and which device holds which part of it."""
+"""The state of training, and its first value."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
-from jax.sharding import Mesh, NamedSharding, PartitionSpec, Sharding, SingleDeviceSharding
 
-from lpjax.solvers import Solver
+from lpjax.solvers import Gradient
+from lpjax.training._network import first_statistics
+from lpjax.training._placement import Placement
+
+# Far from the numbers of the keys that `init` splits off the same seed.
+_TRAINING_STREAM = 2**31 - 1
 
 
 class State(NamedTuple):
-    """Everything that an update changes and a checkpoint stores."""
+    """The arrays that an update needs and a checkpoint stores."""
 
     params: Any
     opt_state: optax.OptState
     step: jax.Array
+    statistics: Any
+    key: jax.Array  # With the step folded in, it gives that step's random draws.
+    warm_start: Gradient | None = None
 
 
-def initial_state(params: Any, optimizer: optax.GradientTransformation, solver: Solver) -> State:
-    """Start the optimiser at `params`, and lay both out for `solver`."""
-    state = State(params, jax.jit(optimizer.init)(params), jnp.zeros((), jnp.int32))
-    return jax.device_put(state, _layout(state, solver))
+class Start(NamedTuple):
+    """What decides the first state. Weights and statistics that are None are made afresh."""
 
+    model: Any
+    optimizer: optax.GradientTransformation
+    input_shape: tuple[int, ...]
+    seed: int = 0
+    params: Any = None
+    statistics: Any = None
 
-def _layout(state: State, solver: Solver) -> State:
-    """Split the residual layers over the solver's mesh, and replicate the rest."""
-    if solver.mesh is None:
-        return jax.tree.map(lambda _: SingleDeviceSharding(jax.local_devices()[0]), state)
+    def shapes(self) -> State:
+        return jax.eval_shape(self._builder(), jax.random.key(self.seed), self._given())
 
-    # Explicit axes would forbid the validation sweep from scanning over sharded layers.
-    mesh = Mesh(solver.mesh.devices, solver.mesh.axis_names)
-    depth = len(jax.tree.leaves(state.params["layers"])[0])
-    divides = depth % mesh.shape[solver.axis] == 0
+    def build(self, placement: Placement) -> State:
+        """Each device makes only its own part, so the whole need not fit on one."""
+        build, key = self._builder(), jax.random.key(self.seed)
+        given = placement.put(self._given())
+        layout = placement.layout(jax.eval_shape(build, key, given))
+        return jax.jit(build, out_shardings=layout)(key, given)
 
-    def sharding(path: tuple[Any, ...], leaf: jax.Array) -> Sharding:
-        # Optimisers mirror the parameter tree, so one rule also finds their moments.
-        layered = jax.tree_util.DictKey("layers") in path and jnp.shape(leaf)[:1] == (depth,)
-        spec = PartitionSpec(solver.axis) if layered and divides else PartitionSpec()
-        return NamedSharding(mesh, spec)
+    def _given(self) -> dict[str, Any]:
+        return {"params": self.params, "statistics": self.statistics}
 
-    return jax.tree.map_with_path(sharding, state)
+    def _builder(self) -> Callable[[jax.Array, dict[str, Any]], State]:
+        def first_state(key: jax.Array, given: dict[str, Any]) -> State:
+            params, statistics = given["params"], given["statistics"]
+            if params is None:
+                params = self.model.init(key, self.input_shape)
+            if statistics is None:
+                statistics = first_statistics(self.model, params, self.input_shape)
+            stream = jax.random.fold_in(key, _TRAINING_STREAM)
+            return State(params, self.optimizer.init(params), jnp.int32(0), statistics, stream)
+
+        return first_state

@@ -10,7 +10,8 @@ from jax.sharding import Mesh, PartitionSpec
 
 from lpjax import MGRIT, Serial
 from lpjax.training import evaluate, train
-from lpjax.training._state import initial_state
+from lpjax.training._placement import Placement
+from lpjax.training._state import Start
 
 
 def mesh_of(count):
@@ -103,7 +104,7 @@ def test_devices_share_the_layers_and_change_no_result(
 
 def test_optimiser_state_is_sharded_like_the_weights(model):
     model = replace(model, depth=4)  # As long as the other weights, which must not be split.
-    state = initial_state(weights(model), optax.adam(0.01), MGRIT(mesh=mesh_of(2)))
+    state = Start(model, optax.adam(0.01), (2,)).build(Placement.of(MGRIT(mesh=mesh_of(2))))
     for tree in (state.params, state.opt_state[0].mu, state.opt_state[0].nu):
         for name, part in tree.items():
             expected = PartitionSpec("layers") if name == "layers" else PartitionSpec()
