@@ -25,14 +25,14 @@ def is_step(part: Any) -> bool:
     return hasattr(part, "init") and hasattr(part, "apply") and not hasattr(part, "output_shape")
 
 
-def check_part(part: Any) -> None:
+def check_part(part: Any, nested: bool = True) -> None:
     """Raise unless `part` is a function, a step, a layer or a model."""
     if isinstance(part, type):
         raise ValueError(f"got the class {part.__name__}; make an instance, {part.__name__}(...)")
     runs = hasattr(part, "apply") or (hasattr(part, "run") and hasattr(part, "output_shape"))
     if not (callable(part) if is_function(part) else runs):
         raise ValueError(f"expected a layer, a model or a function of arrays, got {part!r}")
-    if getattr(part, "costs", None):
+    if nested and getattr(part, "costs", None):
         raise ValueError("a graph with costs cannot be nested, because they would not be counted")
 
 

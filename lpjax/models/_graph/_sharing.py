@@ -22,6 +22,9 @@ def check_sources(nodes: Sequence[Node]) -> None:
                 if type(known[name].layer) is not type(node.layer):
                     other = _parts.kind(known[name].layer)
                     raise ValueError(f"it cannot share with {name!r}, which is a {other}")
+                tables = [getattr(n.layer, "connections", None) for n in (node, known[name])]
+                if tables[0] != tables[1]:
+                    raise ValueError(f"to share with {name!r} it needs the same connections")
                 if name == node.name and (slot is None or index is None or index >= slot):
                     raise ValueError(
                         f"of its own weights it can share only an earlier input's, as '{name}[0]'"
