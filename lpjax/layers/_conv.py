@@ -48,7 +48,7 @@ def sparse_conv(
 
 @dataclass(frozen=True)
 class Conv(Sliding):
-    """activation(conv(x, w, b)), with a bias per channel or, if not `shared_bias`, per pixel too."""
+    """activation(conv(x, w, b)). The bias is per channel, or per output if not `shared_bias`."""
 
     _: KW_ONLY
     shared_bias: bool = True

@@ -10,13 +10,18 @@ from lpjax.layers._arguments import as_floats
 
 def cross_entropy(logits: ArrayLike, targets: ArrayLike) -> Array:
     """Return -Σ targets * log softmax(logits) over the last axis. Targets get no gradient."""
+    return _cross_entropy(*with_targets(logits, targets))
+
+
+def with_targets(logits: ArrayLike, targets: ArrayLike) -> tuple[Array, Array]:
+    """Return both as arrays of one shape and dtype."""
     logits, targets = as_floats(logits, targets)
     if logits.ndim == 0 or targets.shape != logits.shape:
         raise ValueError(
             f"logits and targets need one shape (..., classes), got {logits.shape} and "
-            f"{targets.shape}; for integer labels use sparse_cross_entropy"
+            f"{targets.shape}; for integer labels use sparse_cross_entropy or top_k_error"
         )
-    return _cross_entropy(logits, targets)
+    return logits, targets
 
 
 def sparse_cross_entropy(logits: ArrayLike, labels: ArrayLike) -> Array:
@@ -25,6 +30,11 @@ def sparse_cross_entropy(logits: ArrayLike, labels: ArrayLike) -> Array:
     A label outside 0 .. classes - 1 gives its example a NaN loss and gradient, since the values
     of labels cannot raise an error under `jit`.
     """
+    return cross_entropy(logits, one_hot(logits, labels))
+
+
+def one_hot(logits: ArrayLike, labels: ArrayLike) -> Array:
+    """Return `labels` as targets like `logits`. A label out of range gives a row of NaN."""
     logits, labels = jnp.asarray(logits), jnp.asarray(labels)
     if not jnp.issubdtype(labels.dtype, jnp.integer):
         raise ValueError(
@@ -35,8 +45,8 @@ def sparse_cross_entropy(logits: ArrayLike, labels: ArrayLike) -> Array:
             "logits (..., classes) need labels of shape (...), "
             f"got {logits.shape} and {labels.shape}"
         )
-    one_hot = jax.nn.one_hot(labels.astype(int), logits.shape[-1], dtype=logits.dtype)
-    return cross_entropy(logits, jnp.where(one_hot.any(-1, keepdims=True), one_hot, jnp.nan))
+    rows = jax.nn.one_hot(labels.astype(int), logits.shape[-1], dtype=logits.dtype)
+    return jnp.where(rows.any(-1, keepdims=True), rows, jnp.nan)
 
 
 @jax.custom_vjp

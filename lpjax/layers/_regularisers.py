@@ -24,6 +24,25 @@ def time_derivative(tree: Any, dt: ArrayLike) -> Array:
     return total / jnp.asarray(dt, total.dtype) ** 2
 
 
+def l1_penalty(tree: Any, strength: ArrayLike = 1.0) -> Array:
+    """Return strength * Σ |w| over the weights in `tree`, but not its biases. The slope at 0 is 0."""
+    total = _sum_over_weights(_sum_of_magnitudes, _without_biases(tree))
+    return jnp.asarray(strength, total.dtype) * total
+
+
+def l2_penalty(tree: Any, strength: ArrayLike = 1.0) -> Array:
+    """Return strength * Σ w² over the weights in `tree`, but not its biases."""
+    total = 2 * tikhonov(_without_biases(tree))
+    return jnp.asarray(strength, total.dtype) * total
+
+
+def _without_biases(tree: Any) -> list[Any]:
+    bias_names = {jax.tree_util.DictKey(name) for name in ("b", "bias", "scale_shift")}
+    return [
+        leaf for path, leaf in jax.tree.leaves_with_path(tree) if bias_names.isdisjoint(path[-1:])
+    ]
+
+
 def _sum_over_weights(penalty: Callable[[Array], Array], tree: Any) -> Array:
     leaves = map(jnp.asarray, jax.tree.leaves(tree))
     weights = [leaf for leaf in leaves if jnp.issubdtype(leaf.dtype, jnp.floating)]
@@ -49,3 +68,11 @@ def _changes_backward(w: Array, g: Array) -> tuple[Array]:
 
 
 _half_square_of_changes.defvjp(lambda w: (_half_square_of_changes(w), w), _changes_backward)
+
+
+@jax.custom_vjp
+def _sum_of_magnitudes(w: Array) -> Array:
+    return jnp.sum(jnp.abs(w))
+
+
+_sum_of_magnitudes.defvjp(lambda w: (_sum_of_magnitudes(w), w), lambda w, g: (g * jnp.sign(w),))

@@ -1,6 +1,12 @@
-"""Every hand-written VJP against autodiff of a plain form, under each transformation."""
+"""Every hand-written VJP against autodiff of a plain form, under each transformation.
 
-from collections.abc import Callable
+The cases are the benchmark's; choose some with `-k`. Compiling is nearly all of the time that they
+take, so each case has one program for its plain form and one for all variants of ours.
+"""
+
+import importlib
+import inspect
+import pkgutil
 from functools import partial
 from typing import NamedTuple
 
@@ -8,182 +14,159 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax import lax
 from jax.sharding import Mesh, PartitionSpec
 
 from lpjax import layers
+from lpjax.benchmark._layers import all_cases
 from lpjax.layers import _correlate
 
-# Compiling is nearly all of the time that these tiny cases take.
-jit = partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
+CASES = all_cases()
+COPIES = 4
+TESTED_ON_THEIR_OWN = set()
 
 
-class Case(NamedTuple):
-    function: Callable
-    plain: Callable
-    shapes: list[tuple[int, ...]]
+class Variant(NamedTuple):
+    """One way to call a case. The arguments in `mapped` hold `COPIES` values on a first axis."""
+
+    shapes: int  # an index into the case's `tested`
+    dtype: str = "float64"
+    mapped: tuple[int, ...] = ()
+    sharded: bool = False
+
+    def transform(self, function, count):
+        if not self.mapped:
+            return function
+        axes = [0 if i in self.mapped else None for i in range(count)]
+        batched = jax.vmap(jax.checkpoint(function), axes)
+        if not self.sharded:
+            return batched
+        return jax.shard_map(
+            batched,
+            mesh=Mesh(jax.devices()[:2], ("data",)),
+            in_specs=tuple(PartitionSpec("data") if a == 0 else PartitionSpec() for a in axes),
+            out_specs=PartitionSpec("data"),
+            check_vma=True,
+        )
 
 
-def plain_smooth_relu(x):
-    return jnp.where(x <= -0.1, 0, jnp.where(x >= 0.1, x, 2.5 * x * x + x / 2 + 0.025))
+def every_shape(case):
+    return [Variant(index) for index in range(len(case.tested))]
 
 
-def dense_case(*shapes):
-    return Case(layers.dense, lambda x, w, b: jnp.tensordot(x, w, 1) + b, shapes)
+def every_variant(case):
+    arguments = tuple(range(len(case.tested[0])))
+    return [
+        *every_shape(case),
+        Variant(0, "float32"),
+        Variant(0, "bfloat16"),
+        *[Variant(0, mapped=(i,), sharded=True) for i in arguments],
+        *[Variant(0, mapped=arguments)] * (len(arguments) > 1),
+    ]
 
 
-def conv_case(stride, padding, lax_padding, *shapes):
-    def plain(x, w, b):
-        layout = ("NHWC", "HWIO", "NHWC")
-        y = lax.conv_general_dilated(x, w, (stride, stride), lax_padding, dimension_numbers=layout)
-        return y + b
-
-    return Case(partial(layers.conv, stride=stride, padding=padding), plain, shapes)
-
-
-def plain_cross_entropy(z, t):
-    return jnp.sum(lax.stop_gradient(t) * (jnp.log(jnp.exp(z).sum(-1, keepdims=True)) - z), -1)
-
-
-LABELS = np.array([2, 0, 3])
-CASES = {
-    "tanh": Case(layers.tanh, jnp.tanh, [(5, 7)]),
-    "relu": Case(layers.relu, lambda x: jnp.where(x > 0, x, 0), [(5, 7)]),
-    "smooth_relu": Case(layers.smooth_relu, plain_smooth_relu, [(5, 7)]),
-    "dense": dense_case((5, 3), (3, 4), (4,)),
-    "conv": conv_case(1, "same", "SAME", (2, 5, 4, 3), (3, 3, 3, 2), (2,)),
-    "zero_pad": Case(
-        partial(layers.zero_pad, features=5), lambda x: x @ jnp.eye(3, 5), [(2, 4, 3)]
-    ),
-    "cross_entropy": Case(layers.cross_entropy, plain_cross_entropy, [(2, 3, 4), (2, 3, 4)]),
-    "sparse_cross_entropy": Case(
-        partial(layers.sparse_cross_entropy, labels=LABELS),
-        lambda z: jnp.log(jnp.exp(z).sum(-1)) - z[np.arange(3), LABELS],
-        [(3, 4)],
-    ),
-    "tikhonov": Case(
-        lambda a, b: layers.tikhonov({"a": a, "b": [b]}),
-        lambda a, b: (jnp.vdot(a, a) + b**2) / 2,
-        [(3, 2), ()],
-    ),
-    "time_derivative": Case(
-        lambda a, b, t: layers.time_derivative((a, b), 1 + t * t),
-        lambda a, b, t: (
-            sum(jnp.sum((w[n] - w[n - 1]) ** 2) for w in (a, b) for n in (1, 2, 3))
-            / (2 * (1 + t * t) ** 2)
-        ),
-        [(4, 2, 3), (4,), ()],
-    ),
-}
-CONV_SHAPES = {
-    "conv-strided": conv_case(2, "same", "SAME", (2, 6, 5, 1), (3, 3, 1, 2), ()),
-    "conv-even-pixel-bias": conv_case(1, "same", "SAME", (1, 4, 3, 2), (2, 4, 2, 3), (4, 3, 1)),
-    "conv-stride-over-size": conv_case(3, "same", "SAME", (2, 6, 8, 2), (1, 1, 2, 2), (2,)),
-    "conv-size-over-image": conv_case(1, "same", "SAME", (2, 1, 2, 2), (7, 7, 2, 1), (1,)),
-    "conv-unpadded": conv_case(1, 0, "VALID", (2, 4, 5, 2), (4, 2, 2, 3), (3,)),
-    "conv-overhang": conv_case(2, 1, [(1, 2), (1, 1)], (2, 6, 5, 2), (3, 3, 2, 2), (4, 3, 2)),
-    "conv-padding-over-size": conv_case(1, 3, [(3, 3)] * 2, (1, 2, 2, 1), (2, 2, 1, 2), (2,)),
-}
-OTHER_SHAPES = {
-    "dense-vector": dense_case((3,), (3, 1), ()),
-    "dense-sequence": dense_case((2, 5, 3), (3, 4), (5, 1)),
-    "dense-empty": dense_case((0, 3), (3, 4), (4,)),
-    "zero_pad-nothing": Case(partial(layers.zero_pad, features=3), lambda x: x, [(2, 3)]),
-    "time_derivative-one-layer": Case(
-        partial(layers.time_derivative, dt=0.5), lambda w: 0 * w.sum(), [(1, 3)]
-    ),
-}
-
-
-def each(cases):
-    return pytest.mark.parametrize("case", cases.values(), ids=list(cases))
-
-
-def draw(shapes, dtype=np.float64):
-    """Normal values, with every third on or near a kink of the activations."""
+def draw(shapes, dtype="float64", positive=False, ties=False):
+    """Normal values, every third on or near a kink; or with `ties`, only five different values."""
     rng = np.random.default_rng(0)
     arrays = [rng.normal(size=shape) for shape in shapes]
     for array in arrays:
         array.flat[1::3] = [0.0, 0.1, -0.1, 0.03, -0.06]
-    return [array.astype(dtype) for array in arrays]
+        if ties:
+            array[...] = rng.choice([-1, -0.5, 0, 0.5, 1], array.shape)
+    return [np.asarray(np.abs(a) + 0.125 if positive else a).astype(dtype) for a in arrays]
 
 
-def value_and_vjp(function, args):
+def value_and_vjp(function, args, scale=1.0):
+    """The cotangent is in multiples of 1/4, which are the same in every dtype, times `scale`."""
     y, pull_back = jax.vjp(function, *args)
-    # Multiples of 1/4 are the same cotangent in every dtype.
-    g = np.random.default_rng(1).choice([-1.25, -0.5, 0.75, 1.5], y.shape)
-    return y, *pull_back(np.asarray(g, y.dtype))
+    scale = np.asarray(scale)
+    g = np.random.default_rng(1).choice([-1.25, -0.5, 0.75, 1.5], y.shape[scale.ndim :])
+    return y, *pull_back(np.asarray(np.multiply.outer(scale, g), y.dtype))
 
 
-def assert_agree(function, plain, args):
-    """Compare with `plain` in float64, to a few roundings of each result's largest entry."""
-    dtype = args[0].dtype
-    with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
-        found = jit(partial(value_and_vjp, function))(args)
-    expected = jit(partial(value_and_vjp, plain))([np.asarray(a, float) for a in args])
-    for actual, desired in zip(found, expected, strict=True):
-        assert (actual.shape, actual.dtype) == (desired.shape, dtype)
-        roundings = 4 if dtype == jnp.bfloat16 else 16
-        atol = roundings * float(jnp.finfo(dtype).eps) * np.abs(desired).max(initial=0)
-        np.testing.assert_allclose(np.asarray(actual, float), desired, rtol=0, atol=atol)
+def assert_close(found, expected, dtype, label, least_size=0):
+    """Compare with float64 results, to a few roundings of each one's largest entry."""
+    roundings = 4 if dtype == "bfloat16" else 16
+    for index, (actual, desired) in enumerate(zip(found, expected, strict=True)):
+        where = f"{label}: " + (f"the gradient of argument {index - 1}" if index else "the value")
+        assert (actual.shape, actual.dtype) == (desired.shape, dtype), where
+        assert np.isfinite(desired).all(), where
+        atol = roundings * float(jnp.finfo(dtype).eps) * np.abs(desired).max(initial=least_size)
+        np.testing.assert_allclose(np.asarray(actual, float), desired, 0, atol, err_msg=where)
 
 
-@each(CASES | CONV_SHAPES | OTHER_SHAPES)
-def test_matches_autodiff(case):
-    assert_agree(case.function, case.plain, draw(case.shapes))
+def assert_agree(case, variants):
+    scales = np.array([1, 2, 0.5, 1])  # Each copy has a cotangent of its own.
+    plain = jax.jit(lambda sets: [value_and_vjp(case.plain, args) for args in sets])
+
+    @jax.jit
+    def ours(sets):
+        return [
+            value_and_vjp(v.transform(case.function, len(args)), args, scales if v.mapped else 1.0)
+            for v, args in zip(variants, sets, strict=True)
+        ]
+
+    def expect_one(variant, args):
+        sets = [draw(shapes, positive=case.positive) for shapes in case.tested]
+        sets[variant.shapes] = [np.asarray(a, float) for a in args]
+        return jax.device_get(plain(sets)[variant.shapes])
+
+    def expect(variant, args):
+        if not variant.mapped:
+            return expect_one(variant, args)
+        copies = [
+            expect_one(variant, [a[n] if i in variant.mapped else a for i, a in enumerate(args)])
+            for n in range(COPIES)
+        ]
+        y, *gradients = map(np.stack, zip(*copies, strict=True))
+        scaled = [(gradient.T * scales).T for gradient in gradients]
+        return y, *(d if i in variant.mapped else d.sum(0) for i, d in enumerate(scaled))
+
+    def arguments(variant, ties):
+        shapes = enumerate(case.tested[variant.shapes])
+        shapes = [(COPIES, *shape) if i in variant.mapped else shape for i, shape in shapes]
+        return draw(shapes, variant.dtype, case.positive, ties)
+
+    for ties in False, True:
+        sets = [arguments(variant, ties) for variant in variants]
+        with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
+            results = jax.device_get(ours(sets))
+        for variant, args, found in zip(variants, sets, results, strict=True):
+            # Ties can cancel a whole result, which leaves only the rounding of terms of size 1.
+            label, least_size = f"{variant}, {ties=}", 1 if ties else 0
+            assert_close(found, expect(variant, args), variant.dtype, label, least_size)
 
 
-@each(CASES)
-@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-def test_keeps_lower_precision(case, dtype):
-    assert_agree(case.function, case.plain, draw(case.shapes, dtype))
+@pytest.mark.parametrize("name", CASES)
+def test_matches_autodiff(name):
+    """A case that is not timed changes only an option of another, which has all the variants."""
+    case = CASES[name]
+    assert_agree(case, every_variant(case) if case.timed else every_shape(case))
 
 
-@each(CONV_SHAPES)
-def test_convolution_of_accelerators(case, monkeypatch):
+@pytest.mark.parametrize("name", [name for name in CASES if name.startswith("conv")])
+def test_convolution_of_accelerators(name, monkeypatch):
     monkeypatch.setattr(_correlate.lax, "platform_dependent", lambda *a, cpu, default: default(*a))
-    assert_agree(case.function, case.plain, draw(case.shapes))
-
-
-@each(CASES)
-def test_under_checkpoint_and_vmap(case):
-    args = draw([(3, *shape) for shape in case.shapes])
-    assert_agree(jax.vmap(jax.checkpoint(case.function)), jax.vmap(case.plain), args)
-
-
-@pytest.mark.parametrize(
-    ("name", "varying"),
-    [(name, i) for name, case in CASES.items() for i in range(len(case.shapes))],
-)
-def test_under_shard_map_with_the_other_arguments_replicated(name, varying):
-    function, plain, shapes = CASES[name]
-    axes = [0 if i == varying else None for i in range(len(shapes))]
-    args = draw([(4, *shape) if i == varying else shape for i, shape in enumerate(shapes)])
-    sharded = jax.shard_map(
-        jax.vmap(function, axes),
-        mesh=Mesh(jax.devices()[:2], ("data",)),
-        in_specs=tuple(PartitionSpec("data") if axis == 0 else PartitionSpec() for axis in axes),
-        out_specs=PartitionSpec("data"),
-        check_vma=True,
-    )
-    assert_agree(sharded, jax.vmap(plain, axes), args)
+    assert_agree(CASES[name], every_shape(CASES[name]))
 
 
 @pytest.mark.parametrize("name", ["dense", "conv"])
 def test_under_shard_map_with_inputs_and_weights_on_different_axes(name):
-    function, plain, (x_shape, w_shape, b_shape) = CASES[name]
+    x_shape, w_shape, b_shape = CASES[name].tested[0]
+    args = draw([(2, *x_shape), (2, *w_shape), b_shape])
 
     def over_both(f):
         return jax.vmap(jax.vmap(f, (0, None, None)), (None, 0, None))
 
     sharded = jax.shard_map(
-        over_both(function),
+        over_both(CASES[name].function),
         mesh=Mesh(np.reshape(jax.devices()[:4], (2, 2)), ("layers", "data")),
         in_specs=(PartitionSpec("data"), PartitionSpec("layers"), PartitionSpec()),
         out_specs=PartitionSpec("layers", "data"),
         check_vma=True,
     )
-    assert_agree(sharded, over_both(plain), draw([(2, *x_shape), (2, *w_shape), b_shape]))
+    found = jax.jit(partial(value_and_vjp, sharded))(args)
+    expected = jax.jit(partial(value_and_vjp, over_both(CASES[name].plain)))(args)
+    assert_close(found, expected, "float64", name)
 
 
 @pytest.mark.parametrize(
@@ -191,14 +174,43 @@ def test_under_shard_map_with_inputs_and_weights_on_different_axes(name):
     [
         ("tanh", 8 * 35),  # The output.
         ("relu", 35),  # A mask.
+        ("bounded_relu", 35),
+        ("abs", 35),
+        ("dropout", 35),
         ("smooth_relu", 8 * 35),  # The input.
+        ("gaussian", 8 * 35),
         ("dense", 8 * (15 + 12)),  # The input and the weights.
         ("conv", 8 * (120 + 54)),  # The same: no patches.
+        ("locally_connected", 8 * (48 + 288)),
+        ("affine", 0),
         ("zero_pad", 0),
+        ("weighted_sum", 0),
         ("cross_entropy", 8 * 24),  # The slope.
     ],
 )
 def test_saves_little(name, saved_bytes):
-    function, _, shapes = CASES[name]
-    saved = jax.eval_shape(lambda *args: jax.vjp(function, *args)[1], *draw(shapes))
+    case = CASES[name]
+    saved = jax.eval_shape(lambda *args: jax.vjp(case.function, *args)[1], *draw(case.tested[0]))
     assert sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(saved)) == saved_bytes
+
+
+def test_every_rule_is_reached_by_a_case(monkeypatch):
+    reached, call = set(), jax.custom_vjp.__call__
+
+    def record(rule, *args, **kwargs):
+        reached.update([rule, inspect.getmodule(inspect.unwrap(rule.fun))])
+        return call(rule, *args, **kwargs)
+
+    monkeypatch.setattr(jax.custom_vjp, "__call__", record)
+    jax.clear_caches()  # A function that is traced already would not call its rules again.
+    for case in CASES.values():
+        jax.eval_shape(case.function, *draw(case.tested[0]))
+
+    names = [found.name for found in pkgutil.walk_packages(layers.__path__, "lpjax.layers.")]
+    missed = []
+    for module in map(importlib.import_module, sorted(set(names) - TESTED_ON_THEIR_OWN)):
+        rules = {k: v for k, v in vars(module).items() if isinstance(v, jax.custom_vjp)}
+        missed += [f"{module.__name__}.{k}" for k, rule in rules.items() if rule not in reached]
+        if "jax.custom_vjp" in inspect.getsource(module) and module not in reached:
+            missed.append(module.__name__)
+    assert not missed

@@ -1,0 +1,86 @@
+"""Costs with a term for each output. Axis 0 counts the examples, and all others are summed."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from lpjax.layers._arguments import as_floats
+from lpjax.layers._neurons import square
+
+
+def binary_cross_entropy(logits: ArrayLike, targets: ArrayLike) -> Array:
+    """Return -Σ t log y + (1 - t) log(1 - y), for y = sigmoid(logits). Targets get no gradient."""
+    return _per_example(_binary_cross_entropy(*_with_targets(logits, targets)))
+
+
+@jax.custom_vjp
+def _binary_cross_entropy(z: Array, t: Array) -> Array:
+    return _binary_forward(z, t)[0]
+
+
+def _binary_forward(z: Array, t: Array) -> tuple[Array, Array]:
+    small = jnp.exp(-jnp.abs(z))
+    wrong = jnp.where(z > 0, 1 - t, -t)
+    # An infinite logit on the side of its target adds nothing, rather than 0 * inf.
+    loss = jnp.where(wrong == 0, 0, wrong * z) + jnp.log1p(small)
+    return loss, wrong + jnp.where(z > 0, -small, small) / (1 + small)
+
+
+_binary_cross_entropy.defvjp(_binary_forward, lambda slope, g: (g * slope, None))
+
+
+def cauchy_loss(outputs: ArrayLike, targets: ArrayLike) -> Array:
+    """Return Σ log(1 + (outputs - targets)²). Targets get no gradient."""
+    return _per_example(_cauchy(_errors(outputs, targets)))
+
+
+@jax.custom_vjp
+def _cauchy(d: Array) -> Array:
+    return jnp.log1p(d * d)
+
+
+_cauchy.defvjp(lambda d: (_cauchy(d), d), lambda d, g: (2 * g * d / (1 + d * d),))
+
+
+def sum_of_squares(x: ArrayLike) -> Array:
+    """Return Σ x², with no factor ½."""
+    return _per_example(square(x))
+
+
+def mean_squared_error(outputs: ArrayLike, targets: ArrayLike) -> Array:
+    """Return the mean of (outputs - targets)² over the outputs. Targets get no gradient."""
+    errors = _errors(outputs, targets)
+    return sum_of_squares(errors) / math.prod(errors.shape[1:])
+
+
+def gated_sum_of_squares(gate: ArrayLike, x: ArrayLike) -> Array:
+    """Return gate * Σ x², for a `gate` (examples,) or (examples, 1). Both get gradients."""
+    squares, gate = as_floats(sum_of_squares(x), gate)
+    if gate.shape not in (squares.shape, (*squares.shape, 1)):
+        raise ValueError(
+            f"the gate comes first and needs one value for each of {len(squares)} examples, "
+            f"got shape {gate.shape}"
+        )
+    return gate.reshape(squares.shape) * squares
+
+
+def _with_targets(outputs: ArrayLike, targets: ArrayLike) -> tuple[Array, Array]:
+    outputs, targets = as_floats(outputs, targets)
+    if outputs.shape != targets.shape:
+        raise ValueError(
+            f"outputs and targets need one shape, got {outputs.shape} and {targets.shape}"
+        )
+    return outputs, lax.stop_gradient(targets)
+
+
+def _errors(outputs: ArrayLike, targets: ArrayLike) -> Array:
+    return jnp.subtract(*_with_targets(outputs, targets))
+
+
+def _per_example(terms: Array) -> Array:
+    if terms.ndim == 0:
+        raise ValueError("a cost needs a batch of shape (examples, ...), got a scalar")
+    return jnp.sum(terms, tuple(range(1, terms.ndim)))
