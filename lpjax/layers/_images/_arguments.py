@@ -1,16 +1,10 @@
-"""Checks and casts that the image layers share."""
+"""Checks that the image layers share."""
 
-from collections.abc import Sequence
-from numbers import Integral
-
-import jax.numpy as jnp
 from jax import Array
-from jax.typing import ArrayLike, DTypeLike
+from jax.typing import ArrayLike
 
 from lpjax.layers._arguments import as_floats
 from lpjax.layers._protocols import Shape
-
-Pair = int | tuple[int, int]
 
 
 def as_images(layer: str, x: ArrayLike) -> Array:
@@ -28,21 +22,8 @@ def image_lengths(layer: str, shape: Shape) -> Shape:
     return tuple(shape[:2])
 
 
-def as_pair(name: str, value: Pair, minimum: int | None = 1) -> tuple[int, int]:
-    """Return a setting for the rows and one for the columns."""
-    pair = tuple(value) if isinstance(value, Sequence) else (value, value)
-    whole = all(isinstance(n, Integral) and not isinstance(n, bool) for n in pair)
-    if len(pair) != 2 or not whole or (minimum is not None and min(pair) < minimum):
-        bound = "" if minimum is None else f" of at least {minimum}"
-        raise ValueError(f"{name} must be an integer{bound}, or a pair of them, got {value!r}")
-    return int(pair[0]), int(pair[1])
-
-
-def wide_dtype(dtype: DTypeLike) -> DTypeLike:
-    """Return `dtype`, or float32 if that is wider."""
-    return jnp.float32 if jnp.dtype(dtype).itemsize < 4 else dtype
-
-
-def widen(x: Array) -> Array:
-    """Return `x` in at least float32, so that a result in half precision is rounded only once."""
-    return x.astype(wide_dtype(x.dtype))
+def draw_key(layer: object, train: bool, key: Array | None) -> Array | None:
+    """Return the key to train with, or None to evaluate."""
+    if train and key is None:
+        raise ValueError(f"{layer} draws at random in training; pass key=jax.random.key(...)")
+    return key if train else None

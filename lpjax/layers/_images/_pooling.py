@@ -8,8 +8,16 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
-from lpjax.layers._images._arguments import Pair, as_images, as_pair, image_lengths, widen
-from lpjax.layers._images._windows import Grid, per_pixel, pool_grid, window_spread, window_sum
+from lpjax.layers._arguments import Pair, as_pair, widen
+from lpjax.layers._images._arguments import as_images, image_lengths
+from lpjax.layers._images._windows import (
+    LEAST_START,
+    Grid,
+    per_pixel,
+    pool_grid,
+    window_spread,
+    window_sum,
+)
 from lpjax.layers._images._winners import largest
 from lpjax.layers._protocols import Params, Shape
 
@@ -78,7 +86,7 @@ class Pool:
     outputs: Pair | None = None
 
     def __post_init__(self) -> None:
-        for name, minimum in ("size", 1), ("stride", 1), ("start", None), ("outputs", 1):
+        for name, minimum in ("size", 1), ("stride", 1), ("start", LEAST_START), ("outputs", 1):
             value = getattr(self, name)
             if name != "outputs" or value is not None:
                 pair = as_pair(name, value, minimum)

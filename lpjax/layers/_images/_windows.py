@@ -11,15 +11,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from lpjax.layers._images._arguments import Pair, as_pair
+from lpjax.layers._arguments import Pair, as_pair
 from lpjax.layers._protocols import Shape
 
 # Beyond this many terms, unrolling costs more compile time than it saves.
 MOST_UNROLLED = 16
+# Pixels are numbered in 32 bits.
+LEAST_START = -(2**31)
 
 
 class Windows(NamedTuple):
-    """`outputs` windows along an `axis` of `length` entries. Number i begins at start + i stride."""
+    """`outputs` windows along an `axis` of `length` entries, the i-th from start + i stride."""
 
     axis: int
     length: int
@@ -49,7 +51,7 @@ class Windows(NamedTuple):
         return lax.slice_in_dim(shifted, 0, None, self.stride, self.axis)
 
     def holder(self, y: Array, back: int) -> Array:
-        """Return, for each stride of entries, `y` of the window that began `back` strides before."""
+        """For each stride of entries, return `y` of the window begun `back` strides before."""
         return cut(y, self.axis, -back, self.outputs + self.overlap - 1)
 
     def crop(self, strides: Array) -> Array:
@@ -65,7 +67,7 @@ class Windows(NamedTuple):
         return lax.reduce_window(x, 0.0, lax.add, size, stride, "VALID")
 
     def spread(self, y: Array) -> Array:
-        """The transpose of `sum`: give each entry the total of `y` over the windows that hold it."""
+        """The transpose of `sum`: each entry gets the total of `y` over the windows it is in."""
         if self.stride == 1:
             first = 1 - self.size - self.start
             return Windows(self.axis, self.outputs, self.size, 1, first, self.length).sum(y)
@@ -105,7 +107,7 @@ def pool_grid(lengths: Shape, size: Pair, stride: Pair, start: Pair, outputs: Pa
         lengths,
         as_pair("size", size),
         as_pair("stride", stride),
-        as_pair("start", start, minimum=None),
+        as_pair("start", start, LEAST_START),
         (None, None) if outputs is None else as_pair("outputs", outputs),
         strict=True,
     )

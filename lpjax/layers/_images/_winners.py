@@ -21,32 +21,28 @@ def _largest_and_winners(grid: Grid, by_magnitude: bool, x: Array) -> tuple[Arra
     rows, columns = grid
     # The best of each row, and then the best row, is the best in row-major order.
     x, column = _contest(columns, by_magnitude, x, None)
-    y, winners = _contest(rows, by_magnitude, x, column, columns.length)
-    return y, winners
+    return _contest(rows, by_magnitude, x, column, columns.length)
 
 
 def _contest(
     windows: Windows, by_magnitude: bool, x: Array, column: Array | None, width: int = 1
 ) -> tuple[Array, Array]:
     """Return the best entry along one axis, and its position times `width` plus its `column`."""
-    inside = [np.clip(windows.positions(i), 0, windows.length - 1) for i in range(windows.size)]
-    fill = 0 if by_magnitude else -np.inf
 
-    def entry(offset: int) -> tuple[Array, Array]:
-        position = (inside[offset] * width).astype(np.int32).reshape(along(windows.axis, -1))
-        number = jnp.asarray(position)
-        if column is not None:
-            number = number + windows.read(column, offset)
-        return windows.read(x, offset, fill), number
+    def entry(offset: int) -> tuple[np.ndarray, Array, Array]:
+        position = windows.positions(offset).astype(np.int32).reshape(along(windows.axis, -1))
+        value = windows.read(x, offset, 0 if by_magnitude else -np.inf)
+        number = jnp.broadcast_to(position * width, value.shape)
+        return position, value, number if column is None else number + windows.read(column, offset)
 
-    best, winner = entry(0)
-    winner = jnp.broadcast_to(winner, best.shape)
-    for offset in range(1, windows.size):
-        value, number = entry(offset)
-        wins = jnp.abs(value) >= jnp.abs(best) if by_magnitude else value > best
-        wins |= jnp.isnan(value)
+    _, best, winner = entry(0)
+    for position, value, number in map(entry, range(1, windows.size)):
+        # Padding can tie with a pixel, but must not win.
         if by_magnitude:
-            wins &= (windows.positions(offset) < windows.length).reshape(along(windows.axis, -1))
+            wins = (jnp.abs(value) >= jnp.abs(best)) & (position < windows.length)
+        else:
+            wins = (value > best) | (position == 0)
+        wins |= jnp.isnan(value)
         best, winner = jnp.where(wins, value, best), jnp.where(wins, number, winner)
     return best, winner
 

@@ -1,8 +1,6 @@
 """Batch normalisation as a function, with its fused operations."""
 
-import math
 from collections.abc import Hashable, Sequence
-from numbers import Real
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -10,8 +8,7 @@ from jax.typing import ArrayLike, DTypeLike
 
 from lpjax._checks import check_choice, check_positive
 from lpjax.layers._activations import relu
-from lpjax.layers._arguments import as_floats
-from lpjax.layers._images._arguments import widen
+from lpjax.layers._arguments import as_constant, as_floats, widen
 from lpjax.layers._normalisation._standardise import by_batch, by_constants
 from lpjax.layers._protocols import Shape
 
@@ -115,9 +112,7 @@ def as_post_ops(post_ops: PostOps) -> tuple[tuple[str, float], ...]:
         if isinstance(op, str) or not isinstance(op, Sequence) or len(op) != 2:
             raise ValueError(f"post_ops must hold pairs such as ('relu', 1.0), got {post_ops!r}")
         check_choice("post-op", op[0], ("sum", "relu"))
-        if not isinstance(op[1], Real) or not math.isfinite(op[1]):
-            raise ValueError(f"the scale of a post-op must be a finite number, got {op[1]!r}")
-    return tuple((kind, float(scale)) for kind, scale in post_ops)
+    return tuple((kind, as_constant("a post-op's scale", scale)) for kind, scale in post_ops)
 
 
 def has_sum(post_ops: PostOps) -> bool:

@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable
 from dataclasses import KW_ONLY, dataclass
-from numbers import Real
 from typing import Any
 
 import jax.numpy as jnp
@@ -10,7 +9,7 @@ from jax import Array, lax
 from jax.typing import DTypeLike
 
 from lpjax._checks import check_positive
-from lpjax.layers._images._arguments import wide_dtype
+from lpjax.layers._arguments import as_constant, widen
 from lpjax.layers._normalisation._batch_norm import (
     PostOps,
     as_post_ops,
@@ -51,11 +50,9 @@ class BatchNorm:
     axis_name: Hashable = None
 
     def __post_init__(self) -> None:
-        momentum = self.momentum
-        is_number = isinstance(momentum, Real) and not isinstance(momentum, bool)
-        if momentum is not None and not (is_number and momentum <= 1):
+        if self.momentum is not None and as_constant("momentum", self.momentum) > 1:
             raise ValueError(
-                f"momentum must be at most 1, or None for a plain average, got {momentum!r}"
+                f"momentum must be at most 1, or None for a plain average, got {self.momentum!r}"
             )
         check_positive("epsilon", self.epsilon)
         object.__setattr__(self, "post_ops", as_post_ops(self.post_ops))
@@ -67,8 +64,8 @@ class BatchNorm:
     def init_state(self, input_shape: Any, dtype: DTypeLike = jnp.float32) -> Params:
         channels = self.output_shape(input_shape)[-1]
         return {
-            "mean": jnp.zeros(channels, wide_dtype(dtype)),
-            "variance": jnp.ones(channels, wide_dtype(dtype)),
+            "mean": widen(jnp.zeros(channels, dtype)),
+            "variance": widen(jnp.ones(channels, dtype)),
             "count": jnp.zeros((), jnp.int32),
         }
 

@@ -11,7 +11,7 @@ from jax.custom_derivatives import CustomVJPPrimal
 
 
 class _Batch(NamedTuple):
-    """A batch whose mean is pivot + offset. Kept apart, the two hold digits that a sum would lose."""
+    """A batch whose mean is pivot + offset. Apart, the two hold digits that a sum would lose."""
 
     x: Array
     pivot: Array
