@@ -1,0 +1,125 @@
+"""What linen and nnx have in common: a solve over blocks that read and write named variables."""
+
+from collections.abc import Callable, Collection
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from lpjax.models._model import Solve
+from lpjax.models._stateful_solve import solve_stateful
+from lpjax.solvers import Solver
+
+Variables = dict[str, Any]
+# (variables, u) -> (next u, the variables afterwards). It may add variables of its own.
+Block = Callable[[Variables, Any], tuple[Any, Variables]]
+OUTPUT = "per-layer output"
+
+
+class Results:
+    """Takes a block's `x` or `(x, y)` apart, and gives the whole stack's result the same form."""
+
+    def __init__(self) -> None:
+        self.paired = False
+        self.output_structure: Any = None
+
+    def split(self, result: Any, u: Any) -> tuple[Any, Any]:
+        expected = jax.tree.structure(u)
+        self.paired = jax.tree.structure(result) != expected
+        if self.paired and not (
+            isinstance(result, tuple)
+            and len(result) == 2
+            and jax.tree.structure(result[0]) == expected
+        ):
+            raise TypeError(
+                f"A block must return x or (x, y), where x is like its first argument, {expected}, "
+                f"but it returned {jax.tree.structure(result)}."
+            )
+        after, output = result if self.paired else (result, None)
+        self.output_structure = jax.tree.structure(output)
+        for (path, old), new in zip(
+            jax.tree.leaves_with_path(u), jax.tree.leaves(after), strict=True
+        ):
+            if jnp.shape(new) != jnp.shape(old):
+                raise ValueError(
+                    f"The block changes the shape of x{jax.tree_util.keystr(path)} from "
+                    f"{jnp.shape(old)} to {jnp.shape(new)}. Put it before or after the stack."
+                )
+        return after, output
+
+    def join(self, final: Any, outputs: Any) -> Any:
+        if not self.paired:
+            return final
+        return final, self.output_structure.unflatten(jax.tree.leaves(outputs))
+
+
+def advance(before: Any, after: Any, dt: Array | float) -> Any:
+    """Scale a block's increment by `dt`. At 1 this is the block's own result, bit for bit."""
+
+    def scale(u: Any, v: Any) -> Any:
+        if not jnp.issubdtype(jnp.result_type(v), jnp.inexact):
+            return v
+        return jnp.where(dt == 1, v, jnp.asarray(u + dt * (v - u), jnp.result_type(v)))
+
+    return jax.tree.map(scale, before, after)
+
+
+def common_depth(layers: Variables, advice: str, depth: int | None = None) -> int:
+    """The length of axis 0, which all leaves must agree on."""
+    source = "length"
+    for name, tree in layers.items():
+        for path, x in jax.tree.leaves_with_path(tree):
+            leaf, shape = name + jax.tree_util.keystr(path), jnp.shape(x)
+            if not shape:
+                raise ValueError(f"{leaf} is a scalar, so it has no axis of layers. {advice}")
+            if depth is None:
+                source, depth = leaf, shape[0]
+            if shape[0] != depth:
+                raise ValueError(
+                    f"{leaf} has {shape[0]} layers, but {source} has {depth}. {advice}"
+                )
+    if depth is None:
+        raise ValueError(f"No array has an axis of layers, so the depth is unknown. {advice}")
+    return depth
+
+
+def solve_blocks(
+    block: Block,
+    layers: Variables,
+    u0: Any,
+    *,
+    depth: int,
+    written: Collection[str],
+    statistics: Collection[str],
+    t_final: Any,
+    solver: Solver,
+    adjoint: Solver | None,
+    solve: Solve,
+) -> tuple[Any, Variables]:
+    """Return the last state, and every layer's `written` variables.
+
+    Those may be sown losses or per-layer outputs, so they carry gradients unless all of them are
+    `statistics`.
+    """
+
+    def step(weights: Variables, state: Variables, u: Any, dt: Any) -> tuple[Any, Variables]:
+        after, variables = block(weights | state, u)
+        return advance(u, after, dt), {name: variables[name] for name in written}
+
+    if not jax.tree.leaves(layers):
+        layers = layers | {"layer index": jnp.arange(depth)}
+    options = {"t_final": t_final, "solver": solver, "adjoint": adjoint}
+    if all(name in statistics for name in written):
+        weights = {name: x for name, x in layers.items() if name not in written}
+        state = {name: layers[name] for name in written}
+        solution, state = solve_stateful(
+            step, weights, state, u0, update=True, solve=solve, **options
+        )
+        return solution.final, state
+
+    solution = solve(
+        lambda layer, u, dt: step(layer, {}, u, dt)[0], layers, u0, save_states=True, **options
+    )
+    inputs = jax.tree.map(lambda states: states[:-1], solution.states)
+    return solution.final, jax.vmap(lambda layer, u: step(layer, {}, u, 1.0)[1])(layers, inputs)
