@@ -5,6 +5,7 @@ import random
 import statistics
 import time
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import jax
@@ -108,21 +109,29 @@ def measure(case: Case, seconds: float) -> list[Row]:
 def time_in_turns(
     programs: Mapping[str, Program], params: Params, u0: Array, seconds: float
 ) -> tuple[dict[str, float], dict[str, Params]]:
-    """Each program's median time, and its result. Taking turns cancels the machine's drift."""
-    arguments = {name: program.place(params, u0) for name, program in programs.items()}
-    results = {name: jax.device_get(programs[name].run(*arguments[name])) for name in programs}
-    samples: dict[str, list[float]] = {name: [] for name in programs}
+    """Each program's median time, and its result."""
+    calls = {name: partial(p.run, *p.place(params, u0)) for name, p in programs.items()}
+    samples, results = sample_in_turns(calls, seconds)
+    return {name: statistics.median(times) for name, times in samples.items()}, results
+
+
+def sample_in_turns(
+    calls: Mapping[str, Callable[[], Any]], seconds: float, most_rounds: int = _MOST_ROUNDS
+) -> tuple[dict[str, list[float]], dict[str, Any]]:
+    """Each call's time in each round, and its result. Taking turns cancels the machine's drift."""
+    results = {name: jax.device_get(call()) for name, call in calls.items()}
+    samples: dict[str, list[float]] = {name: [] for name in calls}
     # A program runs slower after one that freed much memory, so the order must not be fixed.
     shuffler = random.Random(0)
     deadline = time.perf_counter() + seconds
-    for turn in range(_MOST_ROUNDS):
+    for turn in range(most_rounds):
         if turn >= _FEWEST_ROUNDS and time.perf_counter() > deadline:
             break
-        for name in shuffler.sample(list(programs), len(programs)):
+        for name in shuffler.sample(list(calls), len(calls)):
             start = time.perf_counter()
-            jax.block_until_ready(programs[name].run(*arguments[name]))
+            jax.block_until_ready(calls[name]())
             samples[name].append(time.perf_counter() - start)
-    return {name: statistics.median(times) for name, times in samples.items()}, results
+    return samples, results
 
 
 def _cycle_counter(

@@ -13,11 +13,17 @@ from lpjax.benchmark._table import LEGEND, table
 from lpjax.solvers._cost import core_count
 
 
+def begin(legend: str, show: Callable[[str], None]) -> dict[str, Any]:
+    """Describe the machine, and return results with no rows yet."""
+    device, cores = jax.devices()[0].device_kind, core_count()
+    show(f"jax {jax.__version__} on {device}, with {cores} cores\n{legend}")
+    return {"jax": jax.__version__, "device": device, "cores": cores, "rows": []}
+
+
 def run(cases: Sequence[Case], seconds: float, show: Callable[[str], None]) -> dict[str, Any]:
     """Time the cases, showing each table when it is ready. Returns everything as plain data."""
-    device, cores = jax.devices()[0].device_kind, core_count()
-    results: dict[str, Any] = {"jax": jax.__version__, "device": device, "cores": cores, "rows": []}
-    show(f"jax {jax.__version__} on {device}, with {cores} cores\n{LEGEND}")
+    results = begin(LEGEND, show)
+    cores = results["cores"]
     for case in cases:
         rows = measure(case, seconds)
         results["rows"] += map(dataclasses.asdict, rows)

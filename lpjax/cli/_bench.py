@@ -4,9 +4,12 @@ import argparse
 import functools
 import json
 from pathlib import Path
+from typing import TypeVar
 
-from lpjax.benchmark import _cases, _run
+from lpjax.benchmark import _cases, _layer_suite, _run
 from lpjax.cli._mesh import split_cpu
+
+T = TypeVar("T")
 
 
 def run(argv: list[str]) -> None:
@@ -18,9 +21,10 @@ def run(argv: list[str]) -> None:
     parser.add_argument("--case", action="append", help="run only this case; may be repeated")
     parser.add_argument(
         "--suite",
-        choices=("standard", "shapes", "scaling"),
+        choices=("standard", "shapes", "scaling", "layers"),
         default="standard",
-        help="the main cases, Auto on assorted networks, or growing depths and batches",
+        help="the main cases, Auto on assorted networks, growing depths and batches, "
+        "or each layer's VJP against autodiff",
     )
     parser.add_argument(
         "--seconds", type=float, default=3.0, help="the least time to spend timing each table"
@@ -29,16 +33,24 @@ def run(argv: list[str]) -> None:
     if options.json and (options.json.is_dir() or not options.json.parent.is_dir()):
         raise ValueError(f"--json {options.json} must name a file in a folder that exists.")
 
-    split_cpu(2)
-    suites = {
-        "standard": _cases.cases,
-        "shapes": _cases.shape_cases,
-        "scaling": _cases.scaling_cases,
-    }
-    known = {case.name: case for case in suites[options.suite]()}
-    if unknown := set(options.case or ()) - set(known):
-        raise ValueError(f"Unknown case {unknown.pop()!r}. Choose from {', '.join(known)}.")
-    chosen = [known[name] for name in options.case or known]
-    results = _run.run(chosen, options.seconds, functools.partial(print, flush=True))
+    show = functools.partial(print, flush=True)
+    if options.suite == "layers":
+        layers = _choose(_layer_suite.timed_cases(), options.case)
+        results = _layer_suite.run(layers, options.seconds, show)
+    else:
+        split_cpu(2)
+        suites = {
+            "standard": _cases.cases,
+            "shapes": _cases.shape_cases,
+            "scaling": _cases.scaling_cases,
+        }
+        known = {case.name: case for case in suites[options.suite]()}
+        results = _run.run(list(_choose(known, options.case).values()), options.seconds, show)
     if options.json:
         options.json.write_text(json.dumps(results, indent=2) + "\n")
+
+
+def _choose(known: dict[str, T], names: list[str] | None) -> dict[str, T]:
+    if unknown := set(names or ()) - set(known):
+        raise ValueError(f"Unknown case {unknown.pop()!r}. Choose from {', '.join(known)}.")
+    return {name: known[name] for name in names or known}

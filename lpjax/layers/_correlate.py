@@ -16,6 +16,8 @@ from jax import Array, lax
 
 from lpjax.layers._arguments import widen
 
+_LAYOUT = ("NHWC", "HWIO", "NHWC")
+
 
 class Window(NamedTuple):
     """How a kernel moves along one axis of an image padded by `before` and `after` zeros.
@@ -73,15 +75,24 @@ correlate.defvjp(lambda rows, columns, x, w: (correlate(rows, columns, x, w), (x
 def _native(rows: Window, columns: Window, x: Array, w: Array) -> Array:
     strides = (rows.stride, columns.stride)
     padding = [(rows.before, rows.after), (columns.before, columns.after)]
-    layout = ("NHWC", "HWIO", "NHWC")
     groups = x.shape[3] // w.shape[2]
     return lax.conv_general_dilated(
-        x, w, strides, padding, dimension_numbers=layout, feature_group_count=groups
+        x, w, strides, padding, dimension_numbers=_LAYOUT, feature_group_count=groups
     )
 
 
 def _native_vjp(rows: Window, columns: Window, x: Array, w: Array, g: Array) -> tuple[Array, Array]:
-    return jax.vjp(partial(_native, rows, columns), x, w)[1](g)
+    if (groups := x.shape[3] // w.shape[2]) == 1:
+        return jax.vjp(partial(_native, rows, columns), x, w)[1](g)
+    # Inside `shard_map`, JAX cannot always `vmap` its own transposes of a grouped convolution.
+    strides = (rows.stride, columns.stride)
+    padding = [(window.before, window.after) for window in (rows, columns)]
+    rest = [(axis.size - 1 - axis.before, axis.size - 1 - axis.after) for axis in (rows, columns)]
+    blocks = jnp.flip(w, (0, 1)).reshape(*w.shape[:3], groups, w.shape[3] // groups)
+    mirrored = lax.collapse(blocks.swapaxes(2, 4), 3)
+    dx = lax.conv_general_dilated(g, mirrored, (1, 1), rest, strides, None, _LAYOUT, groups)
+    over_batch = ("CHWN", "IHWO", "HWNC")
+    return dx, lax.conv_general_dilated(x, g, (1, 1), padding, None, strides, over_batch, 1, groups)
 
 
 def _grouped(rows: Window, columns: Window, x: Array, w: Array) -> Array:

@@ -25,13 +25,13 @@ def time_derivative(tree: Any, dt: ArrayLike) -> Array:
 
 
 def l1_penalty(tree: Any, strength: ArrayLike = 1.0) -> Array:
-    """Return strength * Σ |w| over the weights in `tree`, but not its biases. The slope at 0 is 0."""
+    """Return strength * Σ |w| over all of `tree` but its biases. The slope at 0 is 0."""
     total = _sum_over_weights(_sum_of_magnitudes, _without_biases(tree))
     return jnp.asarray(strength, total.dtype) * total
 
 
 def l2_penalty(tree: Any, strength: ArrayLike = 1.0) -> Array:
-    """Return strength * Σ w² over the weights in `tree`, but not its biases."""
+    """Return strength * Σ w² over all of `tree` but its biases."""
     total = 2 * tikhonov(_without_biases(tree))
     return jnp.asarray(strength, total.dtype) * total
 

@@ -8,8 +8,9 @@ import sys
 import jax
 import pytest
 
-from lpjax import MGRIT, Serial
-from lpjax.benchmark import _cases
+from lpjax import MGRIT, Serial, layers
+from lpjax.benchmark import _cases, _layer_suite
+from lpjax.benchmark._layers._case import LayerCase
 from lpjax.benchmark._measure import Case
 from lpjax.benchmark._networks import Network, loss
 from lpjax.cli import main
@@ -38,6 +39,26 @@ def test_the_table_and_the_json(monkeypatch, tmp_path, capsys):
         assert hurried["cycles"] == [1, 1] and hurried["temporary_bytes"] > 0
 
 
+def test_the_layers_suite_shows_a_wrong_rule(monkeypatch, tmp_path, capsys):
+    right = LayerCase(layers.tanh, jax.numpy.tanh, (), ((4, 8),))
+    cases = {"right": right, "wrong": right._replace(function=layers.softsign), "other": right}
+    monkeypatch.setattr(_layer_suite, "all_cases", lambda: cases)
+    chosen = ["--case", "right", "--case", "wrong", "--json", str(tmp_path / "out.json")]
+    assert main(["bench", "--suite", "layers", "--seconds", "0", *chosen]) == 0
+    first, second = json.loads((tmp_path / "out.json").read_text())["rows"]
+    assert (first["case"], first["shapes"], second["case"]) == ("right", [[4, 8]], "wrong")
+    assert first["gradient_error"] < 1e-6 and second["gradient_error"] > 0.1
+    line = next(line for line in capsys.readouterr().out.splitlines() if line.startswith("right"))
+    assert line.split()[3] == f"{first['ratio']:.2f}" and line.endswith("4 x 8")
+
+
+def test_every_layer_traces_at_its_timed_size():
+    for name, case in _layer_suite.timed_cases().items():
+        args = [jax.ShapeDtypeStruct(shape, "float32") for shape in case.timed]
+        ours, plain = (jax.eval_shape(f, *args) for f in (case.function, case.plain))
+        assert (ours.shape, ours.dtype) == (plain.shape, plain.dtype), name
+
+
 def test_trained_weights_are_trained():
     score = jax.jit(loss(SMALL.scanned(1)))
     u0 = SMALL.inputs(64, seed=2)
@@ -57,6 +78,7 @@ def test_every_case_traces_as_it_would_on_an_accelerator():
     ("arguments", "message"),
     [
         (["--case", "tall"], "Unknown case 'tall'"),
+        (["--suite", "layers", "--case", "peaks"], "Unknown case 'peaks'"),
         (["--json", "no/such/out.json"], "a folder that exists"),
     ],
 )

@@ -22,7 +22,8 @@ from lpjax.layers import _correlate
 
 CASES = all_cases()
 COPIES = 4
-TESTED_ON_THEIR_OWN = set()
+# A loop's rule and the rounding of transfers have no plain form, and have tests of their own.
+TESTED_ON_THEIR_OWN = {"lpjax.layers._bounded_while_vjp", "lpjax.layers._transfer"}
 
 
 class Variant(NamedTuple):
@@ -138,9 +139,7 @@ def assert_agree(case, variants):
 
 @pytest.mark.parametrize("name", CASES)
 def test_matches_autodiff(name):
-    """A case that is not timed changes only an option of another, which has all the variants."""
-    case = CASES[name]
-    assert_agree(case, every_variant(case) if case.timed else every_shape(case))
+    assert_agree(CASES[name], every_variant(CASES[name]))
 
 
 @pytest.mark.parametrize("name", [name for name in CASES if name.startswith("conv")])
@@ -210,7 +209,8 @@ def test_every_rule_is_reached_by_a_case(monkeypatch):
     missed = []
     for module in map(importlib.import_module, sorted(set(names) - TESTED_ON_THEIR_OWN)):
         rules = {k: v for k, v in vars(module).items() if isinstance(v, jax.custom_vjp)}
-        missed += [f"{module.__name__}.{k}" for k, rule in rules.items() if rule not in reached]
+        own = {k: rule for k, rule in rules.items() if rule.__module__ == module.__name__}
+        missed += [f"{module.__name__}.{k}" for k, rule in own.items() if rule not in reached]
         if "jax.custom_vjp" in inspect.getsource(module) and module not in reached:
             missed.append(module.__name__)
     assert not missed

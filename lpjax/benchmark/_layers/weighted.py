@@ -110,6 +110,12 @@ CASES = {
     "conv-pairs": _conv_option(
         (1, 2), (1, 0), [(1, 1), (0, 1)], ((2, 3, 5, 2), (3, 2, 2, 2), (2,))
     ),
+    "conv-groups-strided": LayerCase(
+        partial(layers.conv, stride=(2, 3), padding="same", groups=3),
+        partial(_conv, stride=(2, 3)),
+        (((2, 4, 6, 3), (3, 2, 1, 6), (6,)),),
+        None,
+    ),
     "sparse_conv": LayerCase(
         lambda x, w, b: layers.sparse_conv(x, w, b, _table(x, w), padding="same"),
         lambda x, w, b: _conv(x[..., _table(x, w).ravel()], w, b),
