@@ -43,6 +43,11 @@ class Stack(nnx.Module):
                     f"A block must be an nnx.Module with a __call__, not {type(block).__name__}. "
                     "For linen, use lpjax.flax.scan."
                 )
+        if isinstance(blocks, nnx.Sequential) and len({*map(type, blocks.layers)}) == 1:
+            raise TypeError(
+                "An nnx.Sequential of like layers may be the blocks or one stacked block. Pass its "
+                ".layers for the first, or wrap it in a module of your own for the second."
+            )
         self.blocks = blocks if isinstance(blocks, nnx.Module) else nnx.List(blocks)
         self.solver, self.adjoint, self.t_final = solver, adjoint, t_final
 

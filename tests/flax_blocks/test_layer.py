@@ -1,0 +1,84 @@
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+
+from lpjax import data, layers, models, training
+from lpjax.flax import LinenLayer
+from tests.flax_blocks.common import SERIAL, ConvBlock, assert_close, filled, normal
+
+KEY = jax.random.key(0)
+
+
+def test_in_a_stack_it_matches_a_loop_of_flaxs_apply():
+    block, x = nn.remat(ConvBlock, static_argnums=(2,))(), normal(2, 3, 3, 2)
+    model = models.Stack(LinenLayer(block), 2, residual=False)
+    shapes = jax.eval_shape(lambda: (model.init(KEY, x.shape[1:]), model.init_state(x.shape[1:])))
+
+    @jax.jit
+    def both(params, state):
+        u, statistics = x, []
+        for n in range(2):
+            variables = {"params": params["layers"], **state["layers"]}
+            variables = jax.tree.map(lambda x, n=n: x[n], variables)
+            rngs = {"dropout": jax.random.fold_in(KEY, n)}
+            (u, _), new = block.apply(variables, u, True, rngs=rngs, mutable="batch_stats")
+            statistics.append(new)
+        expected = u, {"layers": jax.tree.map(lambda *xs: jnp.stack(xs), *statistics)}
+        return model.run(params, state, x, train=True, key=KEY, solver=SERIAL), expected
+
+    assert_close(*both(*filled(shapes)))
+
+
+def test_switches_are_set_as_fields_and_as_arguments():
+    class Switched(nn.Module):
+        training: bool = False
+        deterministic: bool | None = True
+
+        def __call__(self, x, y, *, deterministic=None):
+            return x + y, self.training, nn.merge_param("", self.deterministic, deterministic)
+
+    layer = LinenLayer(Switched())
+    assert isinstance(layer, layers.StatefulLayer)
+    assert layer.run({}, {}, (1, 2), train=True) == ((3, True, False), {})
+    assert layer.run({}, {}, (1, 2)) == ((3, False, True), {})
+
+
+def test_shapes_and_types():
+    embed = LinenLayer(nn.Embed(5, 3), input_dtype=jnp.int32)
+    weights = jax.eval_shape(lambda: embed.init(KEY, (4,), jnp.bfloat16))["embedding"]
+    assert (weights.shape, weights.dtype) == ((5, 3), jnp.bfloat16)
+    assert (embed.output_shape((4,)), embed.init_state((4,))) == ((4, 3), {})
+    assert LinenLayer(nn.MultiHeadAttention(1)).output_shape(((4, 2), (5, 2))) == (4, 2)
+
+
+def test_it_trains_in_a_sequential():
+    inputs = normal(32, 2).astype("f4") + 3
+    examples = data.Examples(inputs, (inputs[:, 0] > 3).astype("i4"))
+    head = nn.Sequential([nn.Dense(2, kernel_init=nn.initializers.zeros)])
+    model = models.Sequential(LinenLayer(nn.BatchNorm(momentum=0.5)), LinenLayer(head))
+    dataset = data.Dataset(examples, examples, 2)
+    trained = training.train(model, dataset, optax.sgd(1.0), steps=30, progress=False)
+    assert trained[1][-1].validation_accuracy > 0.9
+    np.testing.assert_allclose(jax.tree.leaves(trained.state)[0], inputs.mean(0), rtol=1e-5)
+
+
+def test_what_cannot_work_is_refused():
+    class Sowing(nn.Module):
+        def __call__(self, x):
+            self.sow("losses", "size", x.sum())
+            return x
+
+    class Masked(nn.Module):
+        def __call__(self, x, mask):
+            return x
+
+    with pytest.raises(TypeError, match=r"must be an instance of a flax\.linen\.Module"):
+        LinenLayer(nn.Dense)
+    with pytest.raises(TypeError, match="missing a required argument: 'mask'"):
+        LinenLayer(Masked()).output_shape((2,))
+    layer = LinenLayer(Sowing())
+    with pytest.raises(ValueError, match="adds to the collection 'losses' on every run"):
+        layer.run({}, layer.init_state((2,)), np.ones((1, 2)), train=True)
