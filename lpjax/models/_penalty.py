@@ -12,21 +12,15 @@ from lpjax import layers
 from lpjax.models._model import Model
 
 
-def is_used(name: str, weight: ArrayLike) -> bool:
-    if not isinstance(weight, int | float):
-        return True
-    if not 0 <= weight < math.inf:
-        raise ValueError(f"{name} must be a finite number of at least 0, got {weight!r}")
-    return weight != 0
-
-
-def scale(weight: ArrayLike, term: Array) -> Array:
-    return jnp.asarray(weight, term.dtype) * term
-
-
 def weighted(name: str, weight: ArrayLike, term: Callable[[], Array]) -> Array:
     """Return `weight * term()`, in the precision of the term."""
-    return scale(weight, term()) if is_used(name, weight) else jnp.asarray(0.0)
+    if isinstance(weight, int | float):
+        if not 0 <= weight < math.inf:
+            raise ValueError(f"{name} must be a finite number of at least 0, got {weight!r}")
+        if weight == 0:
+            return jnp.asarray(0.0)
+    value = term()
+    return jnp.asarray(weight, value.dtype) * value
 
 
 def penalty_of(part: Any, params: Any, tikhonov: ArrayLike, time_derivative: ArrayLike) -> Array:

@@ -13,8 +13,7 @@ from jax.typing import ArrayLike, DTypeLike
 from lpjax import layers, solvers
 from lpjax.models._model import AUTO, Solve
 from lpjax.models._parts import check_depth
-from lpjax.models._penalty import is_used as _is_used
-from lpjax.models._penalty import scale as _scale
+from lpjax.models._penalty import weighted
 
 
 @dataclass(frozen=True)
@@ -107,13 +106,13 @@ class ResNet:
         `tikhonov` weighs half the sum of squares of all parameters, and `time_derivative` half
         that of the differences between neighbouring residual layers, divided by dt².
         """
-        total = jnp.asarray(0.0)
-        if _is_used("tikhonov", tikhonov):
-            total += _scale(tikhonov, layers.tikhonov(params))
-        if _is_used("time_derivative", time_derivative):
-            dt = self.t_final / self.depth
-            total += _scale(time_derivative, layers.time_derivative(self._stack(params), dt))
-        return total
+        dt = self.t_final / self.depth
+        size = weighted("tikhonov", tikhonov, lambda: layers.tikhonov(params))
+        return size + weighted(
+            "time_derivative",
+            time_derivative,
+            lambda: layers.time_derivative(self._stack(params), dt),
+        )
 
     def _stack(self, params: dict[str, Any]) -> Any:
         """Return the residual layers' weights, once they are known to have this depth."""

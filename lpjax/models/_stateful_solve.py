@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax import Array, lax
 
 from lpjax.models._model import Solve
@@ -47,7 +48,7 @@ def solve_stateful(
 
     inputs = jax.tree.map(lambda states: states[:-1], solution.states)
     depth = len(jax.tree.leaves(inputs)[0])
-    dt = jax.numpy.asarray(1.0 if t_final is None else t_final / depth)
+    dt = jnp.asarray(1.0 if t_final is None else t_final / depth)
 
     def next_state(arguments: Any) -> Any:
         layer, u = arguments

@@ -10,7 +10,7 @@ import pytest
 from jax import lax
 
 from lpjax.layers import Classifier, Conv, ConvStep, Dense, DenseStep, ZeroPad
-from lpjax.models import ResNet
+from lpjax.models import Model, ResNet
 from lpjax.solvers import MGRIT, Serial, solve
 
 KEY = jax.random.key(0)
@@ -118,3 +118,12 @@ def test_mismatches_are_named(params):
         DENSE.apply(params, np.ones((1, 5)))
     with pytest.raises(ValueError, match="tikhonov must be a finite number of at least 0"):
         DENSE.penalty(params, tikhonov=-1)
+
+
+def test_it_is_a_model_without_state():
+    assert isinstance(DENSE, Model)
+    assert (DENSE.init_state((2,)), CONV.output_shape((6, 5, 1))) == ({}, (3,))
+    params, x = jax.jit(lambda: DENSE.init(KEY, (2,), jnp.float64))(), np.eye(2)
+    logits, state = jax.jit(partial(DENSE.run, train=True))(params, {}, x)
+    assert state == {}
+    np.testing.assert_allclose(logits, jax.jit(partial(plain_logits, DENSE))(params, x), rtol=1e-12)

@@ -1,7 +1,8 @@
 """How a graph's nodes connect: checks, the nodes that a result needs, and shapes."""
 
+import contextlib
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -90,9 +91,21 @@ def infer(inputs: Sequence[Input], nodes: Sequence[Node], input_shape: Any) -> d
             batches[item.name] = _parts.batch_of(_parts.shape_of(batches[item.name]), jnp.int32)
     for node in nodes:
         x = gather(batches, node.inputs)
-        with node._naming():
+        floats = [item.name for item in inputs if item.name in node.inputs and not item.integer]
+        with node._naming(), _suggesting_integers(floats):
             if is_cost(node):
                 jax.eval_shape(lambda x, cost=node.layer: report(cost, x), x)
             else:
                 batches[node.name] = _parts.infer(node.layer, x)
     return batches
+
+
+@contextlib.contextmanager
+def _suggesting_integers(floats: Sequence[str]) -> Iterator[None]:
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        if floats and "integer" in str(error):
+            hint = f"If it holds labels or tokens, declare Input({floats[-1]!r}, integer=True)"
+            raise ValueError(f"{error}. {hint}") from error
+        raise
