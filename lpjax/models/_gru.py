@@ -1,0 +1,168 @@
+"""A gated recurrent network, with time as the depth of a solve."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike, DTypeLike
+
+from lpjax import layers, solvers
+from lpjax._checks import check_choice, check_count
+from lpjax.layers._protocols import Shape
+from lpjax.models._model import AUTO, Solve
+from lpjax.models._penalty import weighted
+
+# How far a step of `dt` moves the state towards the candidate, given the update gate's logit.
+# With z the gate, these are three schemes for dh/dt = rate * (candidate - h).
+_FORMS = {
+    "standard": lambda logit, dt: dt * jax.nn.sigmoid(-logit),
+    "implicit": lambda logit, dt: (move := dt * jax.nn.sigmoid(-logit)) / (1 + move),
+    "exponential": lambda logit, dt: -jnp.expm1(dt * jax.nn.log_sigmoid(logit)),
+}
+_POOLS = ("last", "mean")
+
+
+def gru(
+    params: dict[str, Any],
+    inputs: ArrayLike,
+    h0: ArrayLike | None = None,
+    *,
+    form: str = "standard",
+    solver: solvers.Solver = AUTO,
+    adjoint: solvers.Solver | None = None,
+    solve: Solve = solvers.solve,
+) -> Array:
+    """Return the state after each step, (batch, steps, hidden), of `inputs` (batch, steps, features).
+
+    Args:
+        params: "input" and "hidden", each with "w" and "b". Their last axis holds the reset gate,
+            the update gate and the candidate, in that order.
+        h0: The state before the first step, (batch, hidden); by default zeros.
+    """
+    check_choice("form", form, _FORMS)
+    inputs = jnp.asarray(inputs)
+    if inputs.ndim != 3 or not inputs.size or not jnp.issubdtype(inputs.dtype, jnp.floating):
+        raise ValueError(
+            "expected floating-point inputs of a non-empty shape (batch, steps, features), "
+            f"got {inputs.dtype} of shape {inputs.shape}"
+        )
+    params = jax.tree.map(lambda leaf: jnp.asarray(leaf, inputs.dtype), params)
+    hidden = _hidden_size(params, inputs.shape[2])
+    shape = len(inputs), hidden
+    h0 = jnp.zeros(shape, inputs.dtype) if h0 is None else jnp.asarray(h0, inputs.dtype)
+    if h0.shape != shape:
+        raise ValueError(f"h0 needs the shape (batch, hidden) = {shape}, got {h0.shape}")
+
+    def step(drive: Array, h: Array, dt: Array) -> Array:
+        own = jnp.split(h @ params["hidden"]["w"] + params["hidden"]["b"], 3, axis=1)
+        given = jnp.split(drive, 3, axis=1)
+        candidate = jnp.tanh(given[2] + jax.nn.sigmoid(given[0] + own[0]) * own[2])
+        return h + _FORMS[form](given[1] + own[1], dt.astype(h.dtype)) * (candidate - h)
+
+    drives = inputs.swapaxes(0, 1) @ params["input"]["w"] + params["input"]["b"]
+    solution = solve(step, drives, h0, solver=solver, adjoint=adjoint, save_states=True)
+    return jnp.swapaxes(solution.states[1:], 0, 1)
+
+
+def _hidden_size(params: dict[str, Any], features: int) -> int:
+    shapes = jax.tree.map(jnp.shape, params)
+    try:
+        hidden = shapes["hidden"]["w"][0]
+    except (KeyError, IndexError, TypeError):
+        hidden = 0
+    if shapes != {
+        name: {"w": (rows, 3 * hidden), "b": (3 * hidden,)}
+        for name, rows in (("input", features), ("hidden", hidden))
+    }:
+        raise ValueError(
+            f"for {features} features and a state of size H, params needs the shapes "
+            f"{{'input': {{'w': ({features}, 3H), 'b': (3H,)}}, "
+            f"'hidden': {{'w': (H, 3H), 'b': (3H,)}}}}, got {shapes}"
+        )
+    return hidden
+
+
+@dataclass(frozen=True)
+class GRU:
+    """Classifies sequences (batch, steps, features): `layers` of `gru`, then a linear head.
+
+    The weights are "cells", a tuple with the `params` of each `gru`, and "head".
+
+    Args:
+        form: That of `gru`.
+        pool: The head reads the "last" state, or the "mean" of all.
+    """
+
+    hidden: int
+    classes: int
+    layers: int = 1
+    _: KW_ONLY
+    form: str = "standard"
+    pool: str = "last"
+
+    def __post_init__(self) -> None:
+        for name in ("hidden", "classes", "layers"):
+            check_count(name, getattr(self, name))
+        check_choice("form", self.form, _FORMS)
+        check_choice("pool", self.pool, _POOLS)
+
+    def init(
+        self, key: Array, input_shape: Shape, dtype: DTypeLike = jnp.float32
+    ) -> dict[str, Any]:
+        """Draw fresh weights for sequences of `input_shape`, (steps, features)."""
+        self.output_shape(input_shape)
+        head, *keys = jax.random.split(key, self.layers + 1)
+
+        gates, classifier = layers.Dense(3 * self.hidden), layers.Dense(self.classes)
+
+        def cell(key: Array, features: int) -> dict[str, Any]:
+            first, second = jax.random.split(key)
+            return {
+                "input": gates.init(first, (features,), dtype),
+                "hidden": gates.init(second, (self.hidden,), dtype),
+            }
+
+        features = input_shape[1], *[self.hidden] * (self.layers - 1)
+        return {
+            "cells": tuple(map(cell, keys, features)),
+            "head": classifier.init(head, (self.hidden,), dtype),
+        }
+
+    def init_state(self, input_shape: Shape, dtype: DTypeLike = jnp.float32) -> dict[str, Any]:
+        """Return `{}`: every sequence starts from zeros."""
+        return {}
+
+    def output_shape(self, input_shape: Shape) -> Shape:
+        """Return (classes,)."""
+        if len(input_shape) != 2 or 0 in input_shape:
+            raise ValueError(
+                f"a GRU needs examples of shape (steps, features), got {tuple(input_shape)}"
+            )
+        return (self.classes,)
+
+    def run(
+        self,
+        params: dict[str, Any],
+        state: Any,
+        x: ArrayLike,
+        *,
+        train: bool = False,
+        key: Array | None = None,
+        solver: solvers.Solver = AUTO,
+        adjoint: solvers.Solver | None = None,
+        solve: Solve = solvers.solve,
+    ) -> tuple[Array, Any]:
+        """Return the logits, and `state` as it is. Each layer is one solve."""
+        h = jnp.asarray(x)
+        for cell in params["cells"]:
+            h = gru(cell, h, form=self.form, solver=solver, adjoint=adjoint, solve=solve)
+        pooled = h[:, -1] if self.pool == "last" else h.mean(1)
+        return layers.dense(pooled, params["head"]["w"], params["head"]["b"]), state
+
+    def penalty(
+        self, params: dict[str, Any], *, tikhonov: ArrayLike = 0.0, time_derivative: ArrayLike = 0.0
+    ) -> Array:
+        """Return the weighted penalty on the weights' size. They do not change with time."""
+        return weighted("tikhonov", tikhonov, lambda: layers.tikhonov(params))

@@ -1,0 +1,212 @@
+"""A causal language model with the architecture of GPT-2."""
+
+import functools
+from dataclasses import KW_ONLY, dataclass
+from numbers import Real
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import ArrayLike, DTypeLike
+
+from lpjax import layers, solvers
+from lpjax._checks import check_count, check_positive
+from lpjax.layers._protocols import Shape
+from lpjax.models._model import AUTO, Solve
+from lpjax.models._penalty import weighted
+from lpjax.models._transformer_block import SPREAD, Block, init_block, init_norm, normal
+
+
+@dataclass(frozen=True)
+class Transformer:
+    """Maps integer tokens (batch, tokens) to the logits of each next one.
+
+    The weights have the keys "embedding", "positions", "layers", "norm" and, unless `tied`,
+    "head". "layers" holds all `depth` blocks, those of the buffer too.
+
+    Args:
+        context: The most tokens in a sequence.
+        hidden: The width inside each MLP; by default `4 * width`.
+        tied: Use the embedding as the head.
+        dropout: The share of values that training drops, from the embedded tokens, the attention
+            weights and both branches of each block.
+        buffer: How many of the first and of the last blocks run serially, outside the solve. It
+            changes neither the weights nor the function.
+        t_final: Each block adds `t_final / depth` of its increment; by default all of it.
+        epsilon: Added to the variance in layer normalisation.
+    """
+
+    vocabulary: int
+    width: int
+    heads: int
+    depth: int
+    context: int
+    _: KW_ONLY
+    hidden: int | None = None
+    tied: bool = True
+    dropout: float = 0.0
+    buffer: tuple[int, int] = (0, 0)
+    t_final: float | None = None
+    epsilon: float = 1e-5
+
+    def __post_init__(self) -> None:
+        for name in ("vocabulary", "width", "heads", "depth", "context"):
+            check_count(name, getattr(self, name))
+        if self.width % self.heads:
+            raise ValueError(f"heads must divide the width {self.width}, got {self.heads}")
+        if self.hidden is not None:
+            check_count("hidden", self.hidden)
+        if self.t_final is not None:
+            check_positive("t_final", self.t_final)
+        check_positive("epsilon", self.epsilon)
+        if not isinstance(self.tied, bool):
+            raise ValueError(f"tied must be True or False, got {self.tied!r}")
+        if not isinstance(self.dropout, Real) or not 0 <= self.dropout < 1:
+            raise ValueError(f"dropout must be at least 0 and below 1, got {self.dropout!r}")
+        if not isinstance(self.buffer, tuple | list) or len(self.buffer) != 2:
+            raise ValueError(f"buffer must be a pair (first, last), got {self.buffer!r}")
+        object.__setattr__(self, "buffer", tuple(self.buffer))
+        for count in self.buffer:
+            check_count("each side of buffer", count, minimum=0)
+        if sum(self.buffer) >= self.depth:
+            raise ValueError(f"buffer={self.buffer} leaves none of {self.depth} blocks to solve")
+
+    def init(
+        self, key: Array, input_shape: Shape, dtype: DTypeLike = jnp.float32
+    ) -> dict[str, Any]:
+        """Draw weights as GPT-2 does. They serve every `input_shape` up to `(context,)`."""
+        self.output_shape(input_shape)
+        if not jnp.issubdtype(dtype, jnp.floating):
+            raise ValueError(f"weights need a floating-point dtype, got {jnp.dtype(dtype)}")
+        embedding, positions, blocks, head = jax.random.split(key, 4)
+        hidden = self.hidden or 4 * self.width
+        init_blocks = jax.vmap(lambda key: init_block(key, self.width, hidden, self.depth, dtype))
+
+        def table(key: Array, rows: int) -> dict[str, Array]:
+            return {"w": normal(key, (rows, self.width), SPREAD, dtype)}
+
+        return {
+            "embedding": table(embedding, self.vocabulary),
+            "positions": table(positions, self.context),
+            "layers": init_blocks(jax.random.split(blocks, self.depth)),
+            "norm": init_norm(self.width, dtype),
+        } | ({} if self.tied else {"head": table(head, self.vocabulary)})
+
+    def init_state(self, input_shape: Shape, dtype: DTypeLike = jnp.float32) -> dict[str, Any]:
+        """Return `{}`: there are no statistics."""
+        return {}
+
+    def output_shape(self, input_shape: Shape) -> Shape:
+        """Return (tokens, vocabulary)."""
+        if len(input_shape) != 1 or not 1 <= input_shape[0] <= self.context:
+            raise ValueError(
+                f"each example must be one sequence of 1 to context={self.context} tokens, "
+                f"got examples of shape {tuple(input_shape)}"
+            )
+        return input_shape[0], self.vocabulary
+
+    def run(
+        self,
+        params: dict[str, Any],
+        state: Any,
+        x: ArrayLike,
+        *,
+        train: bool = False,
+        key: Array | None = None,
+        solver: solvers.Solver = AUTO,
+        adjoint: solvers.Solver | None = None,
+        solve: Solve = solvers.solve,
+    ) -> tuple[Array, Any]:
+        """Return the logits (batch, tokens, vocabulary), and `state` as it is.
+
+        A token outside the vocabulary is an error. Under `jit`, it makes its sequence's logits NaN.
+        """
+        tokens = self._tokens(x)
+        self.output_shape(tokens.shape[1:])
+        self._check_weights(params)
+        block = Block(self.heads, self.epsilon, self.dropout)
+        input_key, keys = self._dropout_keys(train, key)
+        dt = self._dt
+
+        def blocks(start: int, stop: int) -> Any:
+            return jax.tree.map(lambda leaf: leaf[start:stop], (params["layers"], keys))
+
+        def serially(u: Array, start: int, stop: int) -> Array:
+            if start == stop:
+                return u
+            return lax.scan(lambda u, p: (block.step(p, u, dt), None), u, blocks(start, stop))[0]
+
+        table = jnp.asarray(params["embedding"]["w"])
+        embedded = table.at[tokens].get(mode="fill", wrap_negative_indices=False)
+        embedded += params["positions"]["w"][: tokens.shape[1]]
+        if input_key is not None:
+            embedded *= block.mask(input_key, embedded.shape).astype(embedded.dtype)
+        start, stop = self.buffer[0], self.depth - self.buffer[1]
+        u = serially(embedded.transpose(2, 0, 1), 0, start)
+        t_final = None if self.t_final is None else dt * (stop - start)
+        solution = solve(
+            block.step, blocks(start, stop), u, t_final=t_final, solver=solver, adjoint=adjoint
+        )
+        u = serially(solution.final, stop, self.depth)
+        features = block.normalise(params["norm"], u.reshape(self.width, -1))
+        logits = (table if self.tied else params["head"]["w"]) @ features
+        return logits.T.reshape(*tokens.shape, self.vocabulary), state
+
+    def penalty(
+        self, params: dict[str, Any], *, tikhonov: ArrayLike = 0.0, time_derivative: ArrayLike = 0.0
+    ) -> Array:
+        """Return the weighted penalties on the weights' size and on their change with depth."""
+        size = weighted("tikhonov", tikhonov, lambda: layers.tikhonov(params))
+        change = functools.partial(layers.time_derivative, params["layers"], self._dt)
+        return size + weighted("time_derivative", time_derivative, change)
+
+    @property
+    def _dt(self) -> float:
+        return 1.0 if self.t_final is None else self.t_final / self.depth
+
+    def _check_weights(self, params: dict[str, Any]) -> None:
+        """Slices and look-ups would pass over weights of another depth or vocabulary."""
+        wanted, given = (
+            {jax.tree_util.keystr(path): np.shape(x) for path, x in jax.tree.leaves_with_path(tree)}
+            for tree in (weight_shapes(self), params)
+        )
+        for name in wanted | given:
+            if wanted.get(name) != given.get(name):
+                raise ValueError(
+                    f"params{name} has the shape {given.get(name)}, "
+                    f"but this transformer needs {wanted.get(name)}"
+                )
+
+    def _tokens(self, x: ArrayLike) -> Array:
+        tokens: Any = x if isinstance(x, jax.core.Tracer) else np.asarray(x)
+        if not jnp.issubdtype(tokens.dtype, jnp.integer) or tokens.ndim != 2 or not tokens.size:
+            raise ValueError(
+                "expected integer tokens of a non-empty shape (batch, tokens), "
+                f"got {tokens.dtype} of shape {tokens.shape}"
+            )
+        if isinstance(tokens, np.ndarray):
+            unknown = tokens[(tokens < 0) | (tokens >= self.vocabulary)]
+            if unknown.size:
+                raise ValueError(
+                    f"tokens must be from 0 to {self.vocabulary - 1}, got {unknown[0]}"
+                )
+        # Narrowing comes last, so that no huge token wraps round to a valid one.
+        tokens = jnp.asarray(tokens).astype(int)
+        return jnp.where((tokens >= 0) & (tokens < self.vocabulary), tokens, self.vocabulary)
+
+    def _dropout_keys(self, train: bool, key: Array | None) -> tuple[Array | None, Array | None]:
+        """One for the input, and one for each block, which fixes its masks through all cycles."""
+        if not (train and self.dropout):
+            return None, None
+        if key is None:
+            raise ValueError("training with dropout needs a key")
+        keys = jax.random.split(key, self.depth + 1)
+        return keys[0], keys[1:]
+
+
+@functools.lru_cache(maxsize=32)
+def weight_shapes(model: Transformer) -> Any:
+    """The model's weights, as shapes and dtypes."""
+    return jax.eval_shape(lambda: model.init(jax.random.key(0), (1,)))
