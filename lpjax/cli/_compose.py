@@ -3,7 +3,7 @@
 import re
 from dataclasses import asdict, fields
 from importlib.resources import files
-from typing import cast
+from typing import Any, cast
 
 import hydra
 from hydra.core.config_store import ConfigStore
@@ -15,7 +15,7 @@ from omegaconf.errors import OmegaConfBaseException
 from lpjax.cli._schema import GROUPS, Config
 
 _CONFIGS = "lpjax.cli.configs"
-_PATH_KEYS = ("out", "data.path")
+_PATH_KEYS = ("out", "data.path", "coordinator")
 
 
 def choices() -> dict[str, list[str]]:
@@ -27,15 +27,26 @@ def choices() -> dict[str, list[str]]:
     }
 
 
-def compose(arguments: list[str]) -> Config:
-    """Apply command-line arguments to the experiment that they name, or raise ValueError."""
+def compose(arguments: list[str], values: dict[str, Any] | None = None) -> Config:
+    """Apply command-line arguments to the experiment that they name, or raise ValueError.
+
+    `values` are then set by their dotted keys, as plain data that is never interpolated.
+    """
     overrides = [_override(argument) for argument in arguments]
     _register()
     try:
         with hydra.initialize_config_module(_CONFIGS, version_base="1.3"):
-            return cast(Config, OmegaConf.to_object(hydra.compose("train", overrides)))
+            tree = hydra.compose("train", overrides)
+            for key, value in (values or {}).items():
+                OmegaConf.update(tree, key, _literal(key, value), merge=False)
+            return cast(Config, OmegaConf.to_object(tree))
     except (HydraException, OmegaConfBaseException) as error:
         raise ValueError(_explain(error)) from error
+
+
+def key_of(argument: str) -> str:
+    """The key that a command-line argument sets."""
+    return _override(argument).partition("=")[0]
 
 
 def to_yaml(config: Config) -> str:
@@ -73,6 +84,16 @@ def _override(argument: str) -> str:
     if key in _PATH_KEYS and not re.fullmatch(r"null|'.*'|\".*\"", value):
         value = QuotedString(value, Quote.single).with_quotes()
     return f"{key}={value}"
+
+
+def _literal(key: str, value: Any) -> Any:
+    if isinstance(value, str):  # A backslash disarms "${", once those before it are doubled.
+        return re.sub(r"(\\*)\$\{", lambda match: 2 * match[1] + "\\${", value)
+    if isinstance(value, list):
+        return [_literal(key, item) for item in value]
+    if value is None or isinstance(value, int | float):
+        return value
+    raise ValueError(f"Bad value for {key}: expected a number, a text or a list, got {value!r}.")
 
 
 def _explain(error: Exception) -> str:

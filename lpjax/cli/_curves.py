@@ -16,14 +16,15 @@ def plot_curves(history: Sequence[Record]) -> Figure:
     figure = Figure(figsize=(10, 6.5), dpi=120, layout="constrained")
     (loss, accuracy), (cycles, residual) = figure.subplots(2, 2, sharex=True)
 
-    validated = ~np.isnan(column["validation_accuracy"])
+    validated = ~np.isnan(column["validation_loss"])
     for axes, name in ((loss, "loss"), (accuracy, "accuracy")):
         axes.plot(step, column[name], color="0.65", linewidth=0.7, label="training batch")
         axes.plot(
             step[validated], column[f"validation_{name}"][validated], "ko-", label="validation"
         )
     loss.set(title="Loss")
-    accuracy.set(title="Accuracy")
+    has_accuracy = history[-1].accuracy is not None
+    accuracy.set(title="Accuracy" if has_accuracy else "No accuracy: the labels are values")
     accuracy.yaxis.set_major_formatter(PercentFormatter(1))
 
     # The offset keeps equal cycle counts from hiding each other.

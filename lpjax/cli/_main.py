@@ -3,24 +3,34 @@
 import _thread
 import importlib
 import os
+import signal
 import sys
 import threading
 from importlib.metadata import version
 
 import jax
 
-_COMMANDS = ("train", "predict", "run", "bench")
-_INTERRUPTED = 130
+_COMMANDS = ("train", "resume", "predict", "run", "bench")
+_SIGNALLED = 128  # plus the signal's number, as shells report it
 _USAGE = """\
 usage: lpjax COMMAND [ARGUMENT ...]
 
 commands:
   train    train a residual network and write a run folder
+  resume   continue a run from its checkpoint
   predict  apply a trained network to a table
   run      run a config file of the C++ reference code
   bench    time the solvers on this machine
 
 `lpjax COMMAND --help` describes a command, and `lpjax --version` prints the version."""
+
+
+class Terminated(KeyboardInterrupt):
+    """SIGTERM, which ends training as Ctrl-C does."""
+
+
+def signal_of(interrupt: KeyboardInterrupt) -> signal.Signals:
+    return signal.SIGTERM if isinstance(interrupt, Terminated) else signal.SIGINT
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -29,27 +39,28 @@ def main(argv: list[str] | None = None) -> int:
         return _run(argv)
     sys.unraisablehook = _repeat_lost_interrupt
     status = _run(sys.argv[1:])
-    if status == _INTERRUPTED:
+    # A normal exit crashes if XLA is still compiling on another thread, and waits for minutes if
+    # another process of the job is not there to exit with.
+    if status > _SIGNALLED or (status and jax.distributed.is_initialized()):
         sys.stdout.flush()
-        os._exit(status)  # A normal exit crashes if XLA is still compiling on another thread.
+        os._exit(status)
     return status
 
 
 def _run(argv: list[str]) -> int:
     try:
-        _dispatch(*argv)
-    except KeyboardInterrupt:
+        return _dispatch(*argv) or 0
+    except KeyboardInterrupt as interrupt:
         print("lpjax: interrupted", file=sys.stderr)
-        return _INTERRUPTED
+        return _SIGNALLED + signal_of(interrupt)
     except (ValueError, OSError, FloatingPointError, MemoryError) as error:
         if os.environ.get("LPJAX_TRACEBACK") == "1":
             raise
         print(f"lpjax: error: {error}", file=sys.stderr)
         return 1
-    return 0
 
 
-def _dispatch(command: str = "--help", *arguments: str) -> None:
+def _dispatch(command: str = "--help", *arguments: str) -> int | None:
     if command in ("-h", "--help"):
         print(_USAGE)
     elif command == "--version":
@@ -58,16 +69,17 @@ def _dispatch(command: str = "--help", *arguments: str) -> None:
         # Imported late, so that no command needs another's dependencies.
         module = importlib.import_module(f"lpjax.cli._{command}")
         try:
-            module.run(list(arguments))
+            return module.run(list(arguments))
         except jax.errors.JaxRuntimeError as error:  # Such as running out of memory.
             raise ValueError(str(error).strip().splitlines()[-1]) from error
     else:
         raise ValueError(f"Unknown command {command!r}. Choose from {', '.join(_COMMANDS)}.")
+    return None
 
 
 def _repeat_lost_interrupt(lost: "sys.UnraisableHookArgs") -> None:
     """Python drops a Ctrl-C that lands in JAX's garbage-collector callback, so send it again."""
-    if lost.exc_type is KeyboardInterrupt:
-        threading.Timer(0.05, _thread.interrupt_main).start()
+    if isinstance(lost.exc_value, KeyboardInterrupt):
+        threading.Timer(0.05, _thread.interrupt_main, [signal_of(lost.exc_value)]).start()
     else:
         sys.__unraisablehook__(lost)

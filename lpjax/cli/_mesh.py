@@ -17,10 +17,33 @@ def split_cpu(count: int) -> None:
 
 def layer_mesh(count: int) -> Mesh | None:
     """A mesh of `count` devices, or None for one. A CPU is split into virtual ones."""
-    if count == 1:
+    if count > 1:
+        split_cpu(count)
+    return training_mesh(count, 1)
+
+
+def training_mesh(layers: int, data: int) -> Mesh | None:
+    """A mesh of `data` by `layers` devices, with equally many from each process; None for one."""
+    if layers * data == 1:
         return None
-    split_cpu(count)
-    devices = jax.devices()
-    if count > len(devices):
-        raise ValueError(f"devices={count}, but JAX has {len(devices)} {devices[0].platform}.")
-    return Mesh(np.array(devices[:count]), ("layers",))
+    processes = jax.process_count()
+    each = share(layers, data, processes)
+    owned = [jax.local_devices(process) for process in range(processes)]
+    if any(len(devices) < each for devices in owned):
+        found = f"{jax.device_count()} {jax.default_backend()}"
+        raise ValueError(f"{_describe(layers, data)}, but JAX has {found}.")
+    chosen = np.array([devices[:each] for devices in owned]).ravel()
+    if data == 1:
+        return Mesh(chosen, ("layers",))
+    return Mesh(chosen.reshape(data, layers), ("data", "layers"))
+
+
+def share(layers: int, data: int, processes: int) -> int:
+    """The number of devices in each process."""
+    if layers * data % processes:
+        raise ValueError(f"{_describe(layers, data)} cannot be shared among {processes} processes.")
+    return layers * data // processes
+
+
+def _describe(layers: int, data: int) -> str:
+    return f"devices={layers}" + (f" times data_parallel={data}" if data > 1 else "")

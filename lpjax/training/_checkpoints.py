@@ -1,30 +1,39 @@
-"""Checkpoints, stored by Orbax."""
+"""Checkpoints, stored by Orbax. docs/checkpoints.md describes the format."""
 
+import contextlib
+import json
 import os
+import shutil
+import warnings
+import zlib
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 import orbax.checkpoint as ocp
 
+from lpjax.training._checksum import checksums
+from lpjax.training._placement import Placement, leaf_name
+from lpjax.training._processes import is_leader, largest
 from lpjax.training._state import State
+from lpjax.training._stored_trees import named_leaves, storable, tuple_names, with_tuples
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_READABLE = (1, 2)
 _KEPT = 2
+_PUBLIC_PARTS = ("params", "statistics")
 
 
-def save_checkpoint(run: Path, state: State) -> None:
-    """Add `state` to the run's checkpoints, atomically, and drop all but the newest few."""
-    options = ocp.CheckpointManagerOptions(max_to_keep=_KEPT, enable_async_checkpointing=False)
-    with ocp.CheckpointManager(_folder(run), options=options) as manager:
-        manager.save(
-            int(state.step),
-            args=ocp.args.PyTreeSave(
-                {k: v for k, v in state._asdict().items() if k not in ("key", "warm_start")}
-            ),
-            custom_metadata={"format_version": FORMAT_VERSION},
-        )
+class Checkpoint(NamedTuple):
+    step: int
+    arrays: dict[str, Any]  # The fields of `State`, in plain dictionaries and lists.
+    notes: dict[str, Any]
+
+
+class _Damaged(ValueError):
+    pass
 
 
 def load_params(run: str | os.PathLike[str], step: int | None = None) -> Any:
@@ -32,41 +41,148 @@ def load_params(run: str | os.PathLike[str], step: int | None = None) -> Any:
 
     Args:
         run: The folder of a `Run` or of `lpjax train`.
-        step: The step whose checkpoint to read; by default the newest.
+        step: The step whose checkpoint to read; by default the newest that is not damaged.
     """
-    return _load(run, step)["params"]
+    return _load("params", Path(run), step)
 
 
 def load_state(run: str | os.PathLike[str], step: int | None = None) -> Any:
     """Read the model's statistics, as `load_params` reads its weights."""
-    return _load(run, step).get("statistics", {})
+    return _load("statistics", Path(run), step)
 
 
-def _load(run: str | os.PathLike[str], step: int | None) -> Any:
-    folder = _folder(run)
-    steps = sorted(int(path.name) for path in folder.glob("*") if path.name.isdecimal())
-    if not steps:
-        raise FileNotFoundError(f"There is no checkpoint in {folder}.")
-    if step is not None and step not in steps:
-        raise FileNotFoundError(f"{folder} has no checkpoint of step {step}, only of {steps}.")
-    step = steps[-1] if step is None else step
-
-    options = ocp.CheckpointManagerOptions(read_only=True)
-    handler = ocp.PyTreeCheckpointHandler()
-    with ocp.CheckpointManager(folder, options=options, item_handlers=handler) as manager:
-        metadata = manager.metadata(step)
-        version = (metadata.custom_metadata or {}).get("format_version")
-        if version != FORMAT_VERSION:
-            raise ValueError(
-                f"The checkpoint of step {step} in {folder} has format version {version}, but "
-                f"this lpjax reads version {FORMAT_VERSION}. Use the lpjax that wrote it."
+def save_checkpoint(run: Path, step: int, state: State, notes: dict[str, Any]) -> None:
+    """Add a checkpoint, atomically, and only then drop all but the newest few."""
+    arrays = storable(state._asdict())
+    notes = {
+        **notes,
+        "format_version": FORMAT_VERSION,
+        "tuples": [name for part in _PUBLIC_PARTS for name in tuple_names(arrays[part], part)],
+        "checksums": checksums(named_leaves(arrays)),
+    }
+    folder = checkpoint_folder(run)
+    try:
+        with ocp.Checkpointer(ocp.CompositeCheckpointHandler()) as checkpointer:
+            checkpointer.save(
+                folder / str(step),
+                ocp.args.Composite(default=ocp.args.PyTreeSave(arrays)),
+                custom_metadata={**notes, "crc32": _crc32(notes)},
             )
-        # Asking for JAX arrays would ask for the devices that saved them.
-        on_host = ocp.RestoreArgs(restore_type=np.ndarray)
-        restore_args = jax.tree.map(lambda _: on_host, metadata.item_metadata.tree)
-        state = manager.restore(step, args=ocp.args.PyTreeRestore(restore_args=restore_args))
-    return state
+    finally:
+        if is_leader():
+            for unfinished in folder.glob("*.orbax-checkpoint-tmp*"):
+                shutil.rmtree(unfinished, ignore_errors=True)
+    if is_leader():
+        for old in saved_steps(run)[:-_KEPT]:
+            shutil.rmtree(folder / str(old), ignore_errors=True)
 
 
-def _folder(run: str | os.PathLike[str]) -> Path:
-    return Path(run).expanduser().resolve() / "checkpoints"  # Orbax needs an absolute path.
+def newest_checkpoint(run: Path, placement: Placement | None) -> Checkpoint | None:
+    """The newest checkpoint that is whole, on the devices or else on the host; None if none."""
+    faults: list[_Damaged] = []
+    for step in reversed(saved_steps(run)):
+        try:
+            checkpoint = _read(run, step, placement)
+        except _Damaged as fault:
+            faults.append(fault)
+            continue
+        for skipped in faults:
+            warnings.warn(f"{skipped} That of step {step} is used instead.", stacklevel=2)
+        return checkpoint
+    if faults:
+        raise ValueError(" ".join([*map(str, faults), "There is no earlier one."])) from faults[0]
+    return None
+
+
+def checkpoint_folder(run: Path) -> Path:
+    return run.expanduser().resolve() / "checkpoints"  # Orbax needs an absolute path.
+
+
+def saved_steps(run: Path) -> list[int]:
+    names = (path.name for path in checkpoint_folder(run).glob("*"))
+    return sorted(int(name) for name in names if name.isdecimal())
+
+
+def _load(part: str, run: Path, step: int | None) -> Any:
+    folder, steps = checkpoint_folder(run), saved_steps(run)
+    if steps and step is not None and step not in steps:
+        raise FileNotFoundError(f"{folder} has no checkpoint of step {step}, only of {steps}.")
+    found = newest_checkpoint(run, None) if step is None or not steps else _read(run, step, None)
+    if found is None:
+        raise FileNotFoundError(f"There is no checkpoint in {folder}.")
+    return with_tuples(found.arrays.get(part, {}), part, found.notes.get("tuples", []))
+
+
+def _read(run: Path, step: int, placement: Placement | None) -> Checkpoint:
+    path = checkpoint_folder(run) / str(step)
+    name = f"The checkpoint of step {step} in {path.parent}"
+    with _as_damage(name, placement):
+        notes = json.loads((path / "_CHECKPOINT_METADATA").read_bytes())["custom_metadata"]
+        version = notes["format_version"]
+    if version not in _READABLE:
+        raise ValueError(
+            f"{name} has format version {version}, but this lpjax reads versions "
+            f"{' and '.join(map(str, _READABLE))}. Use the lpjax that wrote it."
+        )
+    # The bare handler never waits for other processes, which may have failed to read their part.
+    with contextlib.closing(ocp.PyTreeCheckpointHandler()) as handler:
+        with _as_damage(name, placement):
+            crc32 = notes.pop("crc32", None)
+            if notes != {"format_version": 1} and crc32 != _crc32(notes):
+                raise ValueError(f"its notes, of format version {version}, fail their checksum")
+            stored = handler.metadata(path / "default").tree
+            wanted = jax.tree.map_with_path(lambda p, x: _restore_args(p, x, placement), stored)
+        if placement is not None:
+            _check_precision(name, stored)
+        with _as_damage(name, placement):
+            arrays = handler.restore(
+                path / "default", args=ocp.args.PyTreeRestore(restore_args=wanted)
+            )
+    with _as_damage(name, placement):
+        if version > 1:
+            found, expected = checksums(named_leaves(arrays)), notes["checksums"]
+            if wrong := [key for key in expected | found if found.get(key) != expected.get(key)]:
+                raise ValueError(f"{wrong[0]} fails its checksum")
+        if arrays["step"] != step:
+            raise ValueError(f"it holds step {arrays['step']}")
+    return Checkpoint(step, arrays, notes)
+
+
+def _restore_args(path: tuple[Any, ...], leaf: Any, placement: Placement | None) -> Any:
+    if placement is None:
+        return ocp.RestoreArgs(restore_type=np.ndarray)
+    return ocp.ArrayRestoreArgs(sharding=placement.sharding(leaf_name(path), leaf.shape))
+
+
+def _check_precision(name: str, stored: Any) -> None:
+    for key, leaf in named_leaves(stored).items():
+        if jax.dtypes.canonicalize_dtype(leaf.dtype) != leaf.dtype:
+            raise ValueError(f"{name} holds {key} in {leaf.dtype}, so it needs jax_enable_x64.")
+
+
+@contextlib.contextmanager
+def _as_damage(name: str, placement: Placement | None) -> Iterator[None]:
+    """Report a failure to read as damage, and in every process if they read together."""
+    cause = None
+    try:
+        yield
+    except (MemoryError, PermissionError, jax.errors.JaxRuntimeError):
+        raise
+    except Exception as error:  # Orbax and TensorStore raise many kinds.
+        cause = error
+    failed = cause is not None
+    if failed if placement is None else largest(failed):
+        reason = brief(cause) if cause else "another process cannot read its part"
+        raise _Damaged(f"{name} is damaged ({reason}).") from cause
+
+
+def brief(error: BaseException) -> str:
+    """The cause of an Orbax or TensorStore error, without its pages of context."""
+    while error.__cause__ is not None:
+        error = error.__cause__
+    text = str(error).partition("\n")[0].partition(" [")[0].rstrip(".")
+    return text if len(text) < 200 else f"{text[:60]} ... {text[-120:]}"
+
+
+def _crc32(notes: dict[str, Any]) -> int:
+    return zlib.crc32(json.dumps(notes, sort_keys=True).encode())

@@ -26,6 +26,16 @@ class Pacer:
     def resting(self) -> bool:
         return self._steps_of_rest > 0
 
+    @property
+    def counters(self) -> list[int]:
+        """All that a checkpoint has to store."""
+        return [self._failures, self._steps_of_rest, self._next_rest]
+
+    @counters.setter
+    def counters(self, stored: list[int]) -> None:
+        if any(self._watched):
+            self._failures, self._steps_of_rest, self._next_rest = stored
+
     def observe(self, record: Record) -> None:
         converged = record.forward_converged, record.adjoint_converged
         if self.resting:

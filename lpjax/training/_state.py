@@ -26,6 +26,10 @@ class State(NamedTuple):
     warm_start: Gradient | None = None
 
 
+def training_key(root: jax.Array) -> jax.Array:
+    return jax.random.fold_in(root, _TRAINING_STREAM)
+
+
 class Start(NamedTuple):
     """What decides the first state. Weights and statistics that are None are made afresh."""
 
@@ -56,7 +60,7 @@ class Start(NamedTuple):
                 params = self.model.init(key, self.input_shape)
             if statistics is None:
                 statistics = first_statistics(self.model, params, self.input_shape)
-            stream = jax.random.fold_in(key, _TRAINING_STREAM)
+            stream = training_key(key)
             return State(params, self.optimizer.init(params), jnp.int32(0), statistics, stream)
 
         return first_state

@@ -58,7 +58,7 @@ def make_update(recipe: Recipe) -> jax.stages.Wrapped:
         )
         accuracy, statistics = gradient.aux
         updates, opt_state = recipe.optimizer.update(gradient.grad, state.opt_state, state.params)
-        params = optax.apply_updates(state.params, updates)
+        params = _keep_frozen(model, state.params, optax.apply_updates(state.params, updates))
         guess = _as_guess(gradient) if recipe.warm_start else None
         state = State(params, opt_state, state.step + 1, statistics, state.key, guess)
         metrics = {
@@ -83,6 +83,13 @@ def _statistics(recipe: Recipe, state: State) -> Any:
     due = (state.step > 0) & (state.step % recipe.reset_every == 0)
     fresh = recipe.model.reset_state(state.statistics)
     return jax.tree.map(functools.partial(jnp.where, due), fresh, state.statistics)
+
+
+def _keep_frozen(model: Any, old: Any, new: Any) -> Any:
+    """Weight decay and constraints would move a frozen weight even without a gradient."""
+    if not hasattr(model, "trainable"):
+        return new
+    return jax.tree.map(lambda free, a, b: b if free else a, model.trainable(old), old, new)
 
 
 def _as_guess(gradient: Gradient) -> Gradient:

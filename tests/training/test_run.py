@@ -80,8 +80,8 @@ def test_version_1_run_from_two_devices_still_loads():
 def test_unknown_format_version_is_refused(tmp_path):
     folder = shutil.copytree(VERSION_1, tmp_path / "run")
     (path,) = folder.glob("checkpoints/*/_CHECKPOINT_METADATA")
-    path.write_text(path.read_text().replace('"format_version": 1', '"format_version": 2'))
-    with pytest.raises(ValueError, match="format version 2"):
+    path.write_text(path.read_text().replace('"format_version": 1', '"format_version": 3'))
+    with pytest.raises(ValueError, match="format version 3"):
         load_params(folder)
 
 

@@ -1,4 +1,4 @@
-# The keys, their types and their defaults are in lpjax/cli/_schema.py.
+# The keys, their types and their defaults are in lpjax/cli/_schema.
 defaults:
   - lpjax_schema
   - _self_

@@ -1,0 +1,103 @@
+"""Carrying out a config: what `lpjax train` and `lpjax resume` share."""
+
+import contextlib
+import dataclasses
+import logging
+import shlex
+import signal
+import sys
+import threading
+import warnings
+from collections.abc import Iterator
+from typing import Any, NoReturn
+
+import jax
+
+from lpjax.cli._compose import to_yaml
+from lpjax.cli._curves import plot_curves
+from lpjax.cli._join import devices_each, is_member, joined
+from lpjax.cli._launch import follow_launcher, launch
+from lpjax.cli._main import Terminated
+from lpjax.cli._mesh import training_mesh
+from lpjax.cli._schema import Config
+from lpjax.training import Run, train
+
+
+def carry_out(config: Config, folder: str, argv: list[str], *, resume: bool) -> int:
+    """Train into `folder`. `argv` is the command line, for any processes that have to be started."""
+    with _terminable(), warnings.catch_warnings():
+        warnings.showwarning = _show_warning
+        Run(folder, resume=resume)  # Refuse a folder before waiting for other processes.
+        if config.processes > 1 and not is_member(config):
+            return launch(argv, config.processes, devices_each(config, config.processes))
+        was_launched = follow_launcher()
+        with joined(config):
+            if is_member(config) and config.devices == config.data_parallel == 1:
+                config = dataclasses.replace(config, devices=jax.device_count())
+            if was_launched:  # Stored as the user gave it, so that it resumes in the same way.
+                config = dataclasses.replace(config, coordinator=None, process_id=None)
+            _train(config, Run(folder, to_yaml(config), resume=resume))
+    return 0
+
+
+def _train(config: Config, out: Run) -> None:
+    mesh = training_mesh(config.devices, config.data_parallel)
+    solver, adjoint = config.solver.build(mesh), config.adjoint.build(mesh)
+    dataset = config.data.build()
+    # JAX would log a traceback for solver.on_failure=raise, which `main` reports.
+    logging.getLogger("jax._src.callback").setLevel(logging.CRITICAL)
+    # So would Orbax for a full disk or a damaged checkpoint.
+    logging.getLogger("absl").setLevel(logging.CRITICAL)
+    try:
+        train(
+            config.model.build(dataset),
+            dataset,
+            config.optimizer.build(config.train.steps),
+            solver=solver,
+            adjoint=adjoint,
+            seed=config.seed,
+            run=out,
+            **dataclasses.asdict(config.train),
+        )
+    except BaseException:
+        with contextlib.suppress(OSError):  # The first error is the one to report.
+            _report(out, finished=False)
+        raise
+    _report(out, finished=True)
+
+
+def _report(out: Run, *, finished: bool) -> None:
+    if jax.process_index() > 0 or not (finished or (out._started and out.history)):
+        return
+    plot_curves(out.history).savefig(out.folder / "curves.png")
+    print(f"The run is in {out.folder}")
+    if not finished:
+        command = f"lpjax resume {shlex.quote(str(out.folder))}"
+        print(f"`{command}` continues from step {out.saved_step}", flush=True)
+        return
+    last = out.history[-1]
+    accuracy = last.validation_accuracy
+    score = f"loss {last.validation_loss:.4g}" if accuracy is None else f"accuracy {accuracy:.2%}"
+    print(f"Validation {score} after {last.step} steps and {last.seconds:.0f} s")
+
+
+def _show_warning(message: Warning | str, *details: Any, **more: Any) -> None:
+    print(f"lpjax: warning: {message}", file=sys.stderr)
+
+
+@contextlib.contextmanager
+def _terminable() -> Iterator[None]:
+    """Turn SIGTERM into an exception, so that the curves are drawn as after Ctrl-C."""
+
+    def terminate(number: int, frame: object) -> NoReturn:
+        signal.signal(number, signal.SIG_IGN)  # Schedulers often send it twice.
+        raise Terminated
+
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    earlier = signal.signal(signal.SIGTERM, terminate)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, earlier or signal.SIG_DFL)

@@ -1,0 +1,29 @@
+"""`lpjax resume`."""
+
+from pathlib import Path
+
+from lpjax.cli._job import carry_out
+from lpjax.cli._stored import stored_config
+
+_HELP = """\
+usage: lpjax resume DIR [key=value ...]
+
+Continue the run in DIR from its newest checkpoint, with the settings in its config.yaml.
+The keys are those of `lpjax train`, except experiment, out, seed, data and the model's.
+For example:
+
+  lpjax resume runs/mine                     # go on as if nothing had happened
+  lpjax resume runs/mine devices=4           # on another number of devices
+  lpjax resume runs/mine train.steps=5000    # extend it, even if it has finished"""
+
+
+def run(argv: list[str]) -> int:
+    """Continue the run that the first argument names."""
+    if {"-h", "--help"} & {*argv}:
+        print(_HELP)
+        return 0
+    if not argv:
+        raise ValueError("Name the run's folder: lpjax resume DIR [key=value ...]")
+    folder, *arguments = argv
+    config = stored_config(Path(folder).expanduser(), arguments)
+    return carry_out(config, folder, ["resume", *argv], resume=True)

@@ -1,0 +1,53 @@
+"""A run in progress: its state, and the way to the next one."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from lpjax.training._pacing import Pacer, at_rest
+from lpjax.training._state import State
+from lpjax.training._update import Recipe, make_update
+
+
+class Stepper:
+    """Makes up to `steps` updates, and reads no batch beyond them."""
+
+    def __init__(
+        self, recipe: Recipe, state: State, batches: Iterator[tuple[Any, Any]], steps: int
+    ) -> None:
+        self.state = state
+        self.pacer = Pacer(recipe.solver, recipe.adjoint)
+        rested: dict[str, Any] = {
+            "solver": at_rest(recipe.solver),
+            "adjoint": at_rest(recipe.adjoint),
+        }
+        self._update = make_update(recipe)
+        self._rest = make_update(dataclasses.replace(recipe, warm_start=False, **rested))
+        self._batches = itertools.islice(batches, steps)
+        self._batch = next(self._batches, ())
+
+    def advance(self) -> dict[str, Any]:
+        """Make one update, and return its metrics."""
+        if self.pacer.resting:
+            self.state, metrics = self._rest(self.state._replace(warm_start=None), *self._batch)
+        else:
+            self.state, metrics = self._update(self.state, *self._batch)
+        # JAX has only queued the update, so the next batch is read and sent while it runs.
+        self._batch = next(self._batches, ())
+        return jax.tree.map(lambda value: value.item(), metrics)
+
+    def warm_start_shapes(self) -> Any:
+        return self._update.eval_shape(self.state, *self._batch)[0].warm_start
+
+    def is_finite(self) -> bool:
+        return bool(_all_finite((self.state.params, self.state.statistics)))
+
+
+@jax.jit
+def _all_finite(tree: Any) -> jax.Array:
+    floats = [x for x in jax.tree.leaves(tree) if jnp.issubdtype(x.dtype, jnp.inexact)]
+    return jnp.array([jnp.isfinite(x).all() for x in floats]).all()
