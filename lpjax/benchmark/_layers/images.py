@@ -54,7 +54,9 @@ def _scale_crop(x: Array) -> Array:
     crops = jnp.cumsum(jnp.arange(1, side - target + 2, dtype=x.dtype) ** 2)
     spare = jnp.sum(crops <= draws[0] * crops[-1]).astype(x.dtype)
     resized = target + spare
-    scale = side / resized - draws[1] * (side / resized - jnp.maximum(side / (resized + 1), 1))
+    # Scales are multiples of 2^-16.
+    high, low = side * 2**16 // resized, jnp.maximum(side * 2**16 // (resized + 1), 2**16 - 1)
+    scale = (high - jnp.floor(draws[1] * (high - low))) / 2**16
     for axis in (1, 2):
         pixels = jnp.floor(draws[1 + axis] * (spare + 1)) + jnp.arange(target, dtype=x.dtype)
         x = _sample(x, axis, pixels * scale + (side - resized * scale) / 2)

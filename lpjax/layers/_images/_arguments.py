@@ -12,6 +12,8 @@ def as_images(layer: str, x: ArrayLike) -> Array:
     (x,) = as_floats(x)
     if x.ndim != 4:
         raise ValueError(f"{layer} needs images (batch, height, width, channels), got {x.shape}")
+    if 0 in x.shape[1:3]:
+        raise ValueError(f"{layer} needs images of at least one pixel, got shape {x.shape}")
     return x
 
 

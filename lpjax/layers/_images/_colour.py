@@ -5,7 +5,7 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from jax.typing import ArrayLike
 
 from lpjax.layers._arguments import as_floats, widen
@@ -43,7 +43,9 @@ def _as_colours(layer: str, x: ArrayLike) -> Array:
 def _mix(matrix: np.ndarray, x: Array) -> Array:
     """Multiply each pixel by `matrix`, in at least float32."""
     x = widen(x)
-    return jnp.matmul(x, matrix.T.astype(x.dtype), precision=lax.Precision.HIGHEST)
+    # So thin a matrix product is slow on a CPU, and rounds its operands on a GPU.
+    columns = matrix.T.astype(x.dtype).reshape(3, *[1] * (x.ndim - 1), 3)
+    return x[..., :1] * columns[0] + x[..., 1:2] * columns[1] + x[..., 2:] * columns[2]
 
 
 @jax.custom_vjp

@@ -11,7 +11,14 @@ from jax.typing import ArrayLike
 from lpjax._checks import check_positive
 from lpjax.layers._arguments import Pair, as_pair, widen
 from lpjax.layers._images._arguments import as_images
-from lpjax.layers._images._windows import Grid, Windows, centred_grid, window_spread, window_sum
+from lpjax.layers._images._windows import (
+    Grid,
+    Windows,
+    centred_grid,
+    cut,
+    window_spread,
+    window_sum,
+)
 
 
 def subsample(x: ArrayLike, stride: Pair) -> Array:
@@ -54,7 +61,10 @@ def _blur(grid: Grid, sigma: float, x: Array) -> Array:
     for windows in grid:
         taps = np.exp(-0.5 * ((np.arange(windows.size) + windows.start) / sigma) ** 2)
         taps /= taps.sum()
-        y = reduce(jnp.add, [float(tap) * windows.read(y, i) for i, tap in enumerate(taps)])
+        axis, length = windows.axis, windows.length
+        padded = cut(y, axis, windows.start, length + windows.size - 1)
+        views = [lax.slice_in_dim(padded, i, i + length, axis=axis) for i in range(windows.size)]
+        y = reduce(jnp.add, map(jnp.multiply, taps.tolist(), views))
     return y.astype(x.dtype)
 
 

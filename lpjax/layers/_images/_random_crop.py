@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.typing import ArrayLike, DTypeLike
 
 from lpjax.layers._arguments import Pair, as_constant, as_pair, vary_alike, widen
@@ -39,20 +39,15 @@ def random_scale_crop(
     y = widen(x)
     # One dtype, so that a key makes the same choices at every precision.
     chances = jax.random.uniform(key, (4,), jnp.float32)
-    shrunk, scale = _draw_scale(lengths[tight], targets[tight], chances[:2], y.dtype)
+    # Positions are integers, `unit` to a pixel. In floating point, XLA can round a position one
+    # way for its pixel and another for its fraction, which moves it by a whole pixel.
+    unit = 2 ** min(17, 30 - max(lengths).bit_length())
+    step = 2 * _draw_scale(lengths[tight], targets[tight], chances[:2], unit // 2)
     for axis, length, target in zip((1, 2), lengths, targets, strict=True):
-        # floor(length / scale), held within the bounds that exact arithmetic gives it.
-        least = length * shrunk // lengths[tight]
-        most = jnp.minimum((length * (shrunk + 1) - 1) // lengths[tight], length)
-        resized = jnp.clip((length / scale).astype(jnp.int32), least, most)
-        offset = jnp.floor(chances[1 + axis] * (resized - target + 1).astype(jnp.float32))
-        pixels = offset.astype(y.dtype) + jnp.arange(target, dtype=y.dtype)
-        # As whole pixels plus a drift that never falls, no two positions lie between the same rows.
-        drift = pixels * (scale - 1) + jnp.maximum(length - resized.astype(y.dtype) * scale, 0) / 2
-        whole = jnp.floor(drift)
-        below = jnp.minimum(pixels + whole, length - 1).astype(jnp.int32)
-        fraction = jnp.where(below < length - 1, drift - whole, 0)
-        y = interpolate(axis, length, 2, *vary_alike(y, below, fraction))
+        resized = length * unit // step
+        pixels = _draw_below(resized - target + 1, chances[1 + axis]) + lax.iota(jnp.int32, target)
+        below, rest = divmod(pixels * step + (length * unit - resized * step) // 2, unit)
+        y = interpolate(axis, length, 2, *vary_alike(y, below, rest.astype(y.dtype) / unit))
     return y.astype(x.dtype)
 
 
@@ -76,14 +71,18 @@ def _check_max_scale(max_scale: float) -> None:
         raise ValueError(f"max_scale must be a number from 1 to 2, got {max_scale!r}")
 
 
-def _draw_scale(length: int, target: int, chances: Array, dtype: DTypeLike) -> tuple[Array, Array]:
-    """Draw a length to shrink to, by its number of square crops, and a scale that gives it."""
+def _draw_scale(length: int, target: int, chances: Array, unit: int) -> Array:
+    """Draw a length to shrink to, by its number of crops; return a scale for it, times `unit`."""
     crops = np.cumsum(np.arange(1, length - target + 2) ** 2.0)
     thresholds = (crops[:-1] / crops[-1]).astype(np.float32)
     shrunk = target + jnp.sum(chances[0] >= thresholds, dtype=jnp.int32)
-    high = length / shrunk.astype(dtype)
-    low = jnp.maximum(length / (shrunk + 1).astype(dtype), 1)
-    return shrunk, jnp.where(shrunk == length, 1, high - chances[1].astype(dtype) * (high - low))
+    most = length * unit // shrunk
+    too_little = jnp.maximum(length * unit // (shrunk + 1), unit - 1)
+    return most - _draw_below(most - too_little, chances[1])
+
+
+def _draw_below(count: Array, chance: Array) -> Array:
+    return (chance * count.astype(chance.dtype)).astype(jnp.int32)
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,6 @@
-"""Windows that are clipped to the image: where they lie, and sums over them.
+"""Windows that are clipped to the image: where they lie, and sums over them."""
 
-Short windows are unrolled into shifted views, which XLA fuses into one vectorised loop.
-"""
-
-from collections.abc import Sequence
+import math
 from functools import reduce
 from typing import NamedTuple
 
@@ -16,6 +13,8 @@ from lpjax.layers._protocols import Shape
 
 # Beyond this many terms, unrolling costs more compile time than it saves.
 MOST_UNROLLED = 16
+# Beyond this many pixels, a window is quicker to sum an axis at a time.
+MOST_AT_ONCE = 4
 # Pixels are numbered in 32 bits.
 LEAST_START = -(2**31)
 
@@ -58,19 +57,14 @@ class Windows(NamedTuple):
         """Fit entries that are counted from the first window's start to the image."""
         return cut(strides, self.axis, -self.start, self.length)
 
-    def sum(self, x: Array) -> Array:
-        """Sum `x` over each window."""
-        if self.size <= MOST_UNROLLED:
-            return reduce(jnp.add, (self.read(x, offset) for offset in range(self.size)))
-        x = cut(x, self.axis, self.start, (self.outputs - 1) * self.stride + self.size)
-        size, stride = (along(self.axis, n, x.ndim) for n in (self.size, self.stride))
-        return lax.reduce_window(x, 0.0, lax.add, size, stride, "VALID")
+    def mirrored(self) -> "Windows":
+        """For a stride of 1, return the windows whose sums are the transpose of these."""
+        return Windows(
+            self.axis, self.outputs, self.size, 1, 1 - self.size - self.start, self.length
+        )
 
     def spread(self, y: Array) -> Array:
-        """The transpose of `sum`: each entry gets the total of `y` over the windows it is in."""
-        if self.stride == 1:
-            first = 1 - self.size - self.start
-            return Windows(self.axis, self.outputs, self.size, 1, first, self.length).sum(y)
+        """Give each entry the total of `y` over the windows that hold it."""
         phases = np.arange(self.stride).reshape(along(self.axis + 1, -1, y.ndim + 1))
         total = reduce(
             jnp.add,
@@ -144,15 +138,35 @@ def centred_grid(lengths: Shape, size: Pair) -> Grid:
     return centred(1, lengths[0], height), centred(2, lengths[1], width)
 
 
-def window_sum(grid: Sequence[Windows], x: Array) -> Array:
-    """Sum `x` over each window, an axis at a time."""
+def window_sum(grid: Grid, x: Array) -> Array:
+    """Sum `x` over each window."""
+    first, entries = grid[0], math.prod(windows.size for windows in grid)
+    if entries == 1 or (first.axis == x.ndim - 1 and entries <= MOST_UNROLLED):
+        for windows in grid:
+            x = reduce(jnp.add, [windows.read(x, offset) for offset in range(windows.size)])
+        return x
+    # Shifted views do not suit two axes: XLA would store each view, or fuse both sums into one.
+    if entries <= MOST_AT_ONCE:
+        return _reduce_windows(grid, x)
     for windows in grid:
-        x = windows.sum(x)
+        x = _reduce_windows((windows,), x)
     return x
 
 
-def window_spread(grid: Sequence[Windows], y: Array) -> Array:
+def _reduce_windows(grid: Grid, x: Array) -> Array:
+    sizes, strides, padding = [1] * x.ndim, [1] * x.ndim, [(0, 0)] * x.ndim
+    for axis, length, size, stride, start, outputs in grid:
+        end = start + (outputs - 1) * stride + size
+        x = lax.slice_in_dim(x, max(start, 0), min(end, length), axis=axis)
+        sizes[axis], strides[axis] = size, stride
+        padding[axis] = max(-start, 0), max(end - length, 0)
+    return lax.reduce_window(x, 0.0, lax.add, sizes, strides, padding)
+
+
+def window_spread(grid: Grid, y: Array) -> Array:
     """The transpose of `window_sum`."""
+    if all(windows.stride == 1 for windows in grid):
+        return window_sum(tuple(windows.mirrored() for windows in grid), y)
     for windows in reversed(grid):
         y = windows.spread(y)
     return y

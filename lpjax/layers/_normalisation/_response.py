@@ -136,13 +136,18 @@ def _ica_loss(grid: Grid, epsilon: float, x: Array) -> Array:
     return _ica_loss_forward(grid, epsilon, x)[0]
 
 
-def _ica_loss_forward(grid: Grid, epsilon: float, x: Array) -> tuple[Array, Array]:
+def _ica_loss_forward(grid: Grid, epsilon: float, x: Array) -> tuple[Array, tuple[Array, Array]]:
     wide = widen(x)
     roots = lax.sqrt(epsilon + window_sum(grid, wide * wide))
-    return roots.sum((1, 2, 3)).astype(x.dtype), wide * window_spread(grid, 1 / roots)
+    return roots.sum((1, 2, 3)).astype(x.dtype), (x, roots)
 
 
-_ica_loss.defvjp(
-    _ica_loss_forward,
-    lambda grid, epsilon, slope, g: ((slope * widen(g)[:, None, None, None]).astype(g.dtype),),
-)
+def _ica_loss_backward(
+    grid: Grid, epsilon: float, saved: tuple[Array, Array], g: Array
+) -> tuple[Array]:
+    x, roots = saved
+    slopes = window_spread(grid, widen(g)[:, None, None, None] / roots)
+    return ((widen(x) * slopes).astype(x.dtype),)
+
+
+_ica_loss.defvjp(_ica_loss_forward, _ica_loss_backward)
