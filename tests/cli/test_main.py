@@ -9,7 +9,7 @@ from lpjax.cli import main
 @pytest.mark.parametrize("argv", [[], ["--help"]])
 def test_help_lists_the_commands(argv, capsys):
     assert main(argv) == 0
-    assert {"train", "bench"} <= set(capsys.readouterr().out.split())
+    assert {"train", "predict", "run", "bench"} <= set(capsys.readouterr().out.split())
 
 
 def test_version(capsys):

@@ -1,0 +1,120 @@
+import dataclasses
+import os
+
+import jax
+import numpy as np
+import pytest
+from defusedxml import ElementTree
+from numpy.testing import assert_allclose, assert_array_equal
+
+from lpjax import layers
+from lpjax.formats import TMVANetwork, TMVANormalize, read_tmva, write_tmva
+from lpjax.layers import BatchNorm, Conv, Dense, Dropout, Flatten, MaxPool, Reshape
+from lpjax.models import Node, Sequential
+from tests.formats import tmva_files
+
+RNG = np.random.default_rng(0)
+
+
+def network(shape, *parts, dtype=np.float64, **options):
+    model = Sequential(*parts)
+    shapes = jax.eval_shape(lambda: (model.init(jax.random.key(0), shape), model.init_state(shape)))
+    params = jax.tree.map(lambda x: RNG.normal(size=x.shape).astype(dtype), shapes[0])
+    state = jax.tree.map(lambda x: RNG.uniform(0.5, 2, x.shape).astype(dtype), shapes[1])
+    return TMVANetwork(model, params, state, shape, **options)
+
+
+def assert_same(actual, expected):
+    for field in dataclasses.fields(TMVANetwork):
+        a, b = getattr(actual, field.name), getattr(expected, field.name)
+        if field.name in ("params", "state"):
+            jax.tree.map(lambda x, y: assert_array_equal(x, y, strict=True), a, b)
+        elif b or field.name != "attributes":
+            assert a == b
+
+
+@tmva_files.needs_samples
+@pytest.mark.parametrize("name", tmva_files.NAMES)
+def test_roots_files_come_back_with_the_same_layers_and_attributes(name, tmp_path):
+    original, copy = tmva_files.SAMPLES / f"{name}.xml", tmp_path / "copy.xml"
+    write_tmva(copy, read_tmva(original))
+    assert_same(read_tmva(copy), read_tmva(original))
+
+    def outline(path):
+        root = ElementTree.parse(path).getroot()
+        parts = (part for part in root if part.tag not in ("GeneralInfo", "Options"))
+        return [(item.tag, sorted(item.attrib)) for part in parts for item in part.iter()]
+
+    assert outline(copy) == outline(original)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_weights_and_names_come_back_exactly(dtype, tmp_path):
+    scaling = TMVANormalize({"a<b": (0.1, 1 / 3)}, {"é": (-2.0, 1e-7)}, offset=False)
+    names = {"variables": ("a<b", "c & d"), "targets": ("é",), "spectators": ("run",)}
+    parts = Dense(50, "gaussian"), Dense(1)
+    written = network((2,), *parts, dtype=dtype, transforms=(scaling,), **names)
+    written.params["dense_0"]["b"][:2] = np.finfo(dtype).max, np.finfo(dtype).smallest_subnormal
+    with jax.enable_x64(False):
+        write_tmva(tmp_path / "net.xml", written)
+        assert_same(read_tmva(tmp_path / "net.xml"), written)
+
+
+@pytest.mark.parametrize(
+    ("shape", "parts"),
+    [
+        (
+            (4, 6, 2),
+            [Conv(3), layers.relu, MaxPool(2, 2), layers.tanh, Dropout(0.5), Flatten(),
+             BatchNorm(fuse_relu=True), Dense(3), layers.softmax],
+        ),
+        (
+            (12,),
+            [Reshape((3, 2, 2), "chw"), Conv(2, (3, 1), (2, 1), padding=(1, 0)),
+             Sequential(Dense(4, jax.nn.relu), BatchNorm(use_scale_shift=False), layers.sigmoid),
+             Node("a", Dense(4)), Node("b", Dense(4), share="a")],
+        ),
+    ],
+)  # fmt: skip
+def test_a_users_own_network_computes_the_same_after_writing(shape, parts, tmp_path):
+    own, x = network(shape, *parts), RNG.normal(size=(3, *shape))
+    write_tmva(tmp_path / "net.xml", own)
+    expected, _ = jax.jit(own.model.run)(own.params, own.state, x)
+    rows = np.moveaxis(x, -1, 1).reshape(3, -1)
+    assert_allclose(read_tmva(tmp_path / "net.xml").predict(rows), expected, 1e-11, 1e-13)
+
+
+@pytest.mark.parametrize(
+    ("parts", "message"),
+    [
+        ([layers.AvgPool(2, 2)], "layer 'avg_pool_0': TMVA has only"),
+        ([Dense(2, "softplus")], "no activation 'softplus'"),
+        ([Conv(2, groups=2)], "no groups"),
+        ([Conv(2, 2)], "equal padding"),
+        ([MaxPool(3, 2)], "cover the image"),
+        ([Conv(2), BatchNorm()], "channel by channel"),
+        ([Reshape((2, 4, 4)), Conv(1)], 'order="chw"'),
+        ([Dropout(0.5, inverted=False)], "inverted"),
+        ([layers.softmax, Dense(2)], "softmax at the end"),
+    ],
+)
+def test_what_tmva_lacks_is_refused(parts, message, tmp_path):
+    with pytest.raises(ValueError, match=message):
+        write_tmva(tmp_path / "net.xml", network((4, 4, 2), *parts))
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_failure_leaves_the_old_file(tmp_path, monkeypatch):
+    path, good, bad = tmp_path / "net.xml", network((2,), Dense(1)), network((2,), Dense(1))
+    path.write_text("old")
+    bad.params["dense_0"]["w"][0] = np.nan
+    with pytest.raises(ValueError, match="not finite"):
+        write_tmva(path, bad)
+
+    def full(_):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(OSError, match=r"No space.*net\.xml"):
+        write_tmva(path, good)
+    assert path.read_text() == "old" and list(tmp_path.iterdir()) == [path]

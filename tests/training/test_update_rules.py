@@ -1,0 +1,148 @@
+"""cuda-convnet's and TMVA's update rules and constraints, against their formulas in NumPy."""
+
+import jax
+import numpy as np
+import optax
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from lpjax import layers
+from lpjax.training import contrast_bounds, max_norm, momentum_sgd, stepped_schedule
+
+RNG = np.random.default_rng(0)
+
+
+def draw(*shape):
+    return RNG.normal(size=shape)
+
+
+def like(tree):
+    return jax.tree.map(lambda x: draw(*x.shape), tree)
+
+
+def descend(optimizer, params, gradients):
+    @jax.jit
+    def step(params, state, gradient):
+        updates, state = optimizer.update(gradient, state, params)
+        return optax.apply_updates(params, updates), state
+
+    state = jax.jit(optimizer.init)(params)
+    for gradient in gradients:
+        params, state = step(params, state, gradient)
+    return jax.device_get(params)
+
+
+def constrained(w, leading, low, high, radius):
+    """Filter by filter; `leading` counts the axes of depth and position."""
+    w = w.copy()
+    for place in np.ndindex(*w.shape[:leading], w.shape[-1]):
+        weights = w[(*place[:-1], ..., place[-1])]
+        contrast = np.linalg.norm(weights - weights.mean()) / weights.size
+        weights *= np.clip(contrast, low, high) / contrast
+        weights *= min(1, radius / np.linalg.norm(weights))
+    return w
+
+
+def test_constraints_act_on_each_filter_after_the_update():
+    cases = {
+        "dense": ({"w": draw(5, 8), "b": 9 * draw(8)}, 0),
+        "two_inputs": ({"w": (draw(3, 4), draw(9, 4))}, 0),
+        "conv": ({"w": draw(2, 2, 3, 4), "b": 9 * draw(3, 3, 4)}, 0),
+        "local": ({"w": draw(2, 3, 2, 2, 1, 4)}, 2),
+        "stack": ({"layers": {"w": draw(3, 4, 4), "b": 9 * draw(3, 4)}}, 1),
+        "nested": ({"layers": {"inner": {"layers": {"w": draw(2, 2, 2, 2, 2, 3)}}}}, 2),
+        "frozen": ({"w": 9 * draw(3, 3)}, 0),
+    }
+    params = {name: tree for name, (tree, _) in cases.items()}
+    updates, mask = like(params), {name: name != "frozen" for name in params}
+    chain = optax.chain(contrast_bounds(0.4, 0.6, mask=mask), max_norm(3.0, mask=lambda _: mask))
+
+    def check(path, actual, w, update):
+        name, expected = path[0].key, w + update
+        if "'w'" in jax.tree_util.keystr(path) and name != "frozen":
+            assert_allclose(actual, constrained(expected, cases[name][1], 0.4, 0.6, 3.0), 1e-12)
+        else:
+            assert_array_equal(actual, expected)
+
+    jax.tree.map_with_path(check, descend(chain, params, [updates]), params, updates)
+
+
+def test_constant_and_zero_filters_are_left_alone():
+    params = {"w": np.array([[0.1, 0.0]] * 7, np.float32)}
+    chain = optax.chain(contrast_bounds(0.5, 1.0), max_norm(1.0))
+    assert_array_equal(descend(chain, params, [{"w": 0 * params["w"]}])["w"], params["w"])
+
+
+def test_momentum_with_settings_for_each_array():
+    tree = layers.TreeDense((3, 3, 4, 4, -1))
+    n = np.array(tree.leaf_counts)
+    params = {name: {"w": draw(2, 5), "b": draw(5)} for name in ("plain", "tree", "frozen")}
+    gradients = [like(params) for _ in range(4)]
+    gradients[1]["frozen"]["w"][0, 0] = np.nan
+    optimizer = momentum_sgd(
+        {"plain": lambda step: 0.1 / (1.0 + step.astype(float)), "tree": 0.2, "frozen": 0},
+        {"plain": 0.9, "tree": 0.5, "frozen": 0.9},
+        0.3,
+        bias_learning_rate={"tree": 0.05},
+        bias_momentum=0.7,
+        factors={"tree": {"w": 1 / n}},
+    )
+    result = descend(optimizer, params, gradients)
+    falling = [0.1 / (1 + step) for step in range(4)]
+    for name, key, rates, momentum, decay in [
+        ("plain", "w", falling, 0.9, 0.3),
+        ("plain", "b", falling, 0.7, 0),
+        ("tree", "w", [0.2 / n] * 4, 0.5, 0.3 / n),
+        ("tree", "b", [0.05] * 4, 0.7, 0),
+    ]:
+        w, v = params[name][key], 0
+        for rate, gradient in zip(rates, gradients, strict=True):
+            v = momentum * v - rate * (gradient[name][key] + decay * w)
+            w = w + v
+        assert_allclose(result[name][key], w, 1e-12)
+    jax.tree.map(assert_array_equal, result["frozen"], params["frozen"])
+
+
+def test_momentum_keeps_float32():
+    params = {"w": np.ones((2, 2), np.float32)}
+    optimizer = momentum_sgd(stepped_schedule(0.1, 4, 10, 2), factors=np.array([1.0, 0.5]))
+    assert descend(optimizer, params, [params])["w"].dtype == np.float32
+
+
+def test_schedules():
+    steps = np.arange(11)
+    schedules = (
+        stepped_schedule(0.5, 10, 100, 3),
+        optax.linear_schedule(0.5, 0.5 / 100, 10),
+        optax.exponential_decay(0.5, 10, 1 / 100),
+    )
+    stepped, linear, exponential = jax.jit(lambda t: [jax.vmap(f)(t) for f in schedules])(steps)
+    assert_allclose(stepped, 0.5 * 100.0 ** (-np.minimum(steps * 3 // 10, 2) / 2))
+    assert_allclose(linear, 0.5 + (0.005 - 0.5) * steps / 10, 1e-6)
+    assert_allclose(exponential, 0.5 * 100.0 ** (-steps / 10), 1e-6)
+
+
+def test_optax_has_accumulation_the_plain_update_and_axpy():
+    w, gradients = draw(3), [draw(3) for _ in range(4)]
+    accumulating = optax.MultiSteps(momentum_sgd(0.1), 3)
+    assert_allclose(descend(accumulating, w, gradients), w - 0.1 * np.mean(gradients[:3], 0))
+    assert_allclose(descend(optax.sgd(0.1), w, gradients), w - 0.1 * np.sum(gradients, 0))
+    assert_allclose(optax.tree.add_scale([w], -0.1, gradients[:1])[0], w - 0.1 * gradients[0])
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: max_norm(0), "radius"),
+        (lambda: contrast_bounds(2, 1), "low <= high"),
+        (lambda: max_norm(1), 'called "w", and found none'),
+        (lambda: momentum_sgd({"a": 0.1}), "learning_rate has no value for 'c'"),
+        (lambda: momentum_sgd(0.1, factors={"a": {"w": 1}}), r"factors\['a'\] has the key 'w'"),
+        (lambda: momentum_sgd(-0.1), r"learning_rate for params\['a'\]\['kernel'\] must be"),
+        (lambda: momentum_sgd(0.1, factors=np.ones(3)), "does not broadcast"),
+        (lambda: stepped_schedule(0.1, 10, 10, 1), "intervals"),
+    ],
+)
+def test_mistakes_are_named(make, message):
+    with pytest.raises(ValueError, match=message):
+        make().init({"a": {"kernel": np.ones((2, 2))}, "c": np.ones(2)})
