@@ -1,5 +1,6 @@
 """The neural ODE: a layer as a vector field, integrated by a solver."""
 
+import itertools
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
@@ -13,8 +14,9 @@ from lpjax import layers, solvers
 from lpjax._checks import check_choice, check_count, check_positive
 from lpjax.layers._integrators import Field, StepFunction, euler, midpoint, rk4, verlet
 from lpjax.layers._protocols import Shape
+from lpjax.models import _parts
 from lpjax.models._model import AUTO, Solve
-from lpjax.models._resnet import _check_part, _is_used, _scale
+from lpjax.models._penalty import penalty_of, weighted
 from lpjax.models._splines import coefficient_count, spline_at
 
 _METHODS: dict[str, Callable[..., StepFunction]] = {
@@ -42,7 +44,7 @@ class NeuralODE:
         degree: the degree of its pieces.
     """
 
-    field: layers.Layer | layers.StatefulLayer
+    field: Any
     steps: int
     t_final: float
     _: KW_ONLY
@@ -52,8 +54,10 @@ class NeuralODE:
     degree: int = 3
 
     def __post_init__(self) -> None:
-        call = "run" if isinstance(self.field, layers.StatefulLayer) else "apply"
-        _check_part("field", self.field, "init", "output_shape", call)
+        with _parts.naming("the ODE's field"):
+            _parts.check_part(self.field)
+        if _parts.is_step(self.field):
+            raise ValueError(f"field must be a layer such as Dense, not the step {self.field!r}")
         check_count("steps", self.steps)
         check_positive("t_final", self.t_final)
         check_choice("method", self.method, _METHODS)
@@ -68,8 +72,8 @@ class NeuralODE:
         """Draw each set of weights independently, for examples of `input_shape`."""
         shape = self.output_shape(input_shape)
         if self.weights == "shared":
-            return {"field": self.field.init(key, shape, dtype)}
-        draw = jax.vmap(lambda key: self.field.init(key, shape, dtype))
+            return {"field": _parts.init(self.field, key, shape, dtype)}
+        draw = jax.vmap(lambda key: _parts.init(self.field, key, shape, dtype))
         return {_KEYS[self.weights]: draw(jax.random.split(key, self._sets))}
 
     def init_state(self, input_shape: Shape, dtype: DTypeLike = jnp.float32) -> Any:
@@ -78,12 +82,10 @@ class NeuralODE:
 
     def output_shape(self, input_shape: Shape) -> Shape:
         """Return `input_shape`, or raise `ValueError` if the field does not suit it."""
-        shape = self.field.output_shape(input_shape)
+        shape = _parts.shape_of(_parts.infer(self.field, _parts.batch_of(input_shape)))
         if shape != tuple(input_shape):
             raise ValueError(f"the field must keep its shape, but maps {input_shape} to {shape}")
-        if isinstance(self.field, layers.StatefulLayer) and jax.tree.leaves(
-            self.field.init_state(shape)
-        ):
+        if jax.tree.leaves(_parts.init_state(self.field, shape, jnp.float32)):
             raise ValueError(
                 "the field has statistics, such as BatchNorm's, but a NeuralODE keeps none; "
                 "use a layer without them, or a Stack"
@@ -124,13 +126,23 @@ class NeuralODE:
         self, params: Any, *, tikhonov: ArrayLike = 0.0, time_derivative: ArrayLike = 0.0
     ) -> Array:
         """As `ResNet.penalty`. A spline's coefficients count as layers, one knot's time apart."""
-        weights, total = self._weights(params), jnp.asarray(0.0)
-        if _is_used("tikhonov", tikhonov):
-            total += _scale(tikhonov, layers.tikhonov(weights))
-        if _is_used("time_derivative", time_derivative) and self.weights != "shared":
-            dt = self.t_final / (self.knots - 1 if self.weights == "spline" else self.steps)
-            total += _scale(time_derivative, layers.time_derivative(weights, dt))
-        return total
+        weights = self._weights(params)
+
+        def size(weights: Any) -> Array:
+            return penalty_of(self.field, weights, tikhonov, time_derivative)
+
+        if self.weights == "shared" or not jax.tree.leaves(weights):
+            return size(weights)
+        free = jax.tree.leaves(_parts.trainable(self.field, weights))
+        moving = list(itertools.compress(jax.tree.leaves(weights), free))
+        dt = self.t_final / (self.knots - 1 if self.weights == "spline" else self.steps)
+        return jax.vmap(size)(weights).sum() + weighted(
+            "time_derivative", time_derivative, lambda: layers.time_derivative(moving, dt)
+        )
+
+    def trainable(self, params: Any) -> Any:
+        """Return `params` with False for each frozen leaf and True for the others."""
+        return {name: _parts.trainable(self.field, weights) for name, weights in params.items()}
 
     @property
     def _sets(self) -> int:
@@ -139,22 +151,19 @@ class NeuralODE:
 
     def _weights(self, params: Any) -> Any:
         name = _KEYS[self.weights]
-        if name not in params:
-            raise ValueError(f"{self.weights} weights are under {name!r}, got {list(params)}")
-        for path, leaf in jax.tree.leaves_with_path(params[name]):
-            if self.weights != "shared" and jnp.shape(leaf)[:1] != (self._sets,):
-                raise ValueError(
-                    f"params[{name!r}]{jax.tree_util.keystr(path)} has shape {jnp.shape(leaf)}, "
-                    f"but these {self.weights} weights need {self._sets} slices on axis 0"
-                )
-        return params[name]
+        _parts.check_entries("params", params, [name])
+        weights = params.get(name, {})
+        if self.weights != "shared":
+            needed = "steps" if self.weights == "independent" else "knots + degree - 1"
+            with _parts.naming(f"{self.weights} weights have a depth of {needed}"):
+                _parts.check_depth(f"params[{name!r}]", weights, self._sets)
+        return weights
 
     def _field(self, x: Array, train: bool, key: Array | None) -> Field:
-        field, shape = self.field, self.output_shape(x.shape[1:])
-        if not isinstance(field, layers.StatefulLayer):
-            return field.apply
-        state = field.init_state(shape, x.dtype)
-        return lambda weights, u: field.run(weights, state, u, train=train, key=key)[0]
+        state = _parts.init_state(self.field, self.output_shape(x.shape[1:]), x.dtype)
+        # A stack inside the field cannot share the caller's mesh.
+        options: dict[str, Any] = {"train": train, "key": key, "solver": solvers.Serial()}
+        return lambda weights, u: _parts.run(self.field, weights, state, u, **options)[0]
 
     def _spline_step(self, field: Field, coefficients: Any, index: Array, u: Any, dt: Array) -> Any:
         start = index.astype(float) * (self.t_final / self.steps)

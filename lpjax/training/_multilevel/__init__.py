@@ -1,0 +1,1 @@
+"""Training on a hierarchy of networks of different depths."""

@@ -1,0 +1,90 @@
+"""Nested iteration: train a shallow network, refine it in depth, and go on."""
+
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import optax
+
+from lpjax._checks import check_choice, check_count
+from lpjax.data import Dataset
+from lpjax.models import Model
+from lpjax.training._history import Record, Trained
+from lpjax.training._loop import train
+from lpjax.training._multilevel._hierarchy import hierarchy
+from lpjax.training._multilevel._transfer import INTERPOLATIONS, resize_like
+from lpjax.training._run import Run
+
+
+def nested_iteration(
+    make_model: Callable[[int], Model],
+    dataset: Dataset,
+    optimizer: optax.GradientTransformation | Sequence[optax.GradientTransformation],
+    *,
+    depths: Sequence[int],
+    steps: int | Sequence[int],
+    interpolation: str = "constant",
+    seed: int = 0,
+    params: Any = None,
+    state: Any = None,
+    run: Run | None = None,
+    **options: Any,
+) -> Trained:
+    """Train a network of each of `depths` in turn, each from the refined weights of the last.
+
+    Args:
+        make_model: A function from a depth to a model. All should have the same `t_final`.
+        dataset: The training and validation examples.
+        optimizer: One for all stages, or one for each. It starts afresh in each stage, and so
+            does its schedule.
+        depths: The rising depths, such as (8, 16, 32).
+        steps: The updates in every stage, or one count for each.
+        interpolation: As for `refine`.
+        seed: Stage n, counted from 0, trains with `seed + n`.
+        params, state: Weights and statistics for the shallowest network to start from.
+        run: A folder for the last stage alone, since a run holds one network.
+        options: The other options of `train`, for every stage.
+
+    Returns:
+        What `train` does, for the deepest network. The history runs through all stages.
+    """
+    start = time.perf_counter()
+    check_choice("interpolation", interpolation, INTERPOLATIONS)
+    networks = hierarchy(make_model, depths, dataset.train.inputs.shape[1:])
+    optimizers = _for_each_stage("optimizer", optimizer, len(networks))
+    counts = _for_each_stage("steps", steps, len(networks))
+    for count in counts:
+        check_count("steps", count)
+
+    history: list[Record] = []
+    for stage, network in enumerate(networks):
+        if stage:
+            like = network.params, network.statistics
+            params, state = resize_like((params, state), like, interpolation)
+        done, elapsed = len(history), time.perf_counter() - start
+        trained = train(
+            network.model,
+            dataset,
+            optimizers[stage],
+            steps=counts[stage],
+            seed=seed + stage,
+            params=params,
+            state=state,
+            run=run if network is networks[-1] else None,
+            **options,
+        )
+        params, state = trained.params, trained.state
+        history += [
+            record._replace(step=done + record.step, seconds=elapsed + record.seconds)
+            for record in trained.history
+        ]
+    return Trained(params, history, state)
+
+
+def _for_each_stage(name: str, value: Any, stages: int) -> list[Any]:
+    # An optimiser is itself a tuple.
+    if isinstance(value, optax.GradientTransformation) or not isinstance(value, Sequence):
+        return [value] * stages
+    if len(value) != stages:
+        raise ValueError(f"{name} has {len(value)} entries, but there are {stages} depths")
+    return list(value)

@@ -1,0 +1,106 @@
+"""Moving weights, statistics and gradients between networks of different depths.
+
+Layer n of N stands for the time from n / N to (n + 1) / N, and its value lies in the middle.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from lpjax._checks import check_choice, check_count
+
+INTERPOLATIONS = ("constant", "linear")
+
+
+def refine(tree: Any, factor: int = 2, *, interpolation: str = "constant") -> Any:
+    """Return the weights or statistics `tree` for a network `factor` times as deep.
+
+    Every leaf below a key "layers" is interpolated along axis 0, and the others are kept. With
+    "constant" each layer is repeated; "linear" joins the layers' middles by straight lines.
+    Integers and keys are always repeated. The deeper network computes nearly the same function
+    if it has the same `t_final`.
+    """
+    return _resize_all(tree, factor, interpolation, lambda name, depth: depth * factor)
+
+
+def restrict(tree: Any, factor: int = 2, *, interpolation: str = "constant") -> Any:
+    """Return the weights or statistics `tree` for a network `factor` times as shallow.
+
+    Each new layer is the average of the old ones, weighted by the share that `refine` would give
+    them of it. With "constant" that undoes `refine`. Integers and keys are the first layer's.
+    """
+
+    def shallower(name: str, depth: int) -> int:
+        if depth % factor:
+            raise ValueError(f"{name} has {depth} layers, which factor={factor} does not divide")
+        return depth // factor
+
+    return _resize_all(tree, factor, interpolation, shallower)
+
+
+def resize_like(tree: Any, like: Any, interpolation: str) -> Any:
+    """Refine or restrict each stack in `tree` to the depth that it has in `like`."""
+    return jax.tree.map(lambda x, shaped: _resize(x, shaped.shape, interpolation), tree, like)
+
+
+def restrict_gradient(gradient: Any, like: Any, interpolation: str) -> Any:
+    """The chain rule through refinement from `like`: a sum over layers, not an average."""
+
+    def gather(x: Array, shaped: Any) -> Array:
+        return x if x.shape == shaped.shape else _gather(x, shaped.shape[0], interpolation)
+
+    return jax.tree.map(gather, gradient, like)
+
+
+def is_layered(path: tuple[Any, ...]) -> bool:
+    return jax.tree_util.DictKey("layers") in path
+
+
+def _resize_all(
+    tree: Any, factor: int, interpolation: str, new_depth: Callable[[str, int], int]
+) -> Any:
+    check_count("factor", factor)
+    check_choice("interpolation", interpolation, INTERPOLATIONS)
+
+    def resize(path: tuple[Any, ...], leaf: Any) -> Any:
+        if not is_layered(path):
+            return leaf
+        name, shape = f"tree{jax.tree_util.keystr(path)}", jnp.shape(leaf)
+        if not shape:
+            raise ValueError(f"{name} is a scalar, but needs the layers on axis 0")
+        return _resize(leaf, (new_depth(name, shape[0]), *shape[1:]), interpolation)
+
+    return jax.tree.map_with_path(resize, tree)
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2))
+def _resize(x: Array, shape: tuple[int, ...], interpolation: str) -> Array:
+    if x.shape == shape:
+        return x
+    depth = shape[0]
+    if not jnp.issubdtype(x.dtype, jnp.inexact):
+        return x[np.arange(depth) * len(x) // depth]
+    if depth > len(x):
+        return _spread(x, depth, interpolation)
+    return _gather(x, depth, interpolation) / _gather(jnp.ones_like(x), depth, interpolation)
+
+
+def _spread(x: Array, depth: int, interpolation: str) -> Array:
+    middles = (np.arange(depth) + 0.5) * len(x) / depth
+    if interpolation == "constant":
+        return x[middles.astype(int)]
+    position = np.clip(middles - 0.5, 0, len(x) - 1)
+    left, right = x[np.floor(position).astype(int)], x[np.ceil(position).astype(int)]
+    share = jnp.asarray(position % 1, x.dtype).reshape(depth, *[1] * (x.ndim - 1))
+    return left + share * (right - left)
+
+
+def _gather(x: Array, depth: int, interpolation: str) -> Array:
+    """The transpose of `_spread` from `depth` layers."""
+    shallow = jax.ShapeDtypeStruct((depth, *x.shape[1:]), x.dtype)
+    return jax.linear_transpose(lambda y: _spread(y, len(x), interpolation), shallow)(x)[0]

@@ -1,0 +1,71 @@
+import dataclasses
+
+import jax
+import numpy as np
+import pytest
+
+from lpjax import layers, models, training
+
+RNG = np.random.default_rng(0)
+STACK = RNG.normal(size=(4, 2))
+
+
+def refinement_matrix(depth, factor, interpolation):
+    if interpolation == "constant":
+        return np.eye(depth).repeat(factor, axis=0)
+    coarse, fine = ((np.arange(n) + 0.5) / n for n in (depth, depth * factor))
+    return np.stack([np.interp(fine, coarse, unit) for unit in np.eye(depth)], axis=1)
+
+
+@pytest.mark.parametrize("interpolation", ["constant", "linear"])
+def test_refine_interpolates_and_restrict_averages_with_the_same_shares(interpolation):
+    matrix = refinement_matrix(4, 3, interpolation)
+    fine = training.refine({"layers": STACK}, 3, interpolation=interpolation)
+    np.testing.assert_allclose(fine["layers"], matrix @ STACK, atol=1e-14)
+    rough = RNG.normal(size=(12, 2))
+    coarse = training.restrict({"layers": rough}, 3, interpolation=interpolation)
+    np.testing.assert_allclose(coarse["layers"], (matrix / matrix.sum(0)).T @ rough, atol=1e-14)
+
+
+def test_every_stack_is_found_and_integers_and_keys_are_repeated():
+    keys = jax.random.split(jax.random.key(0))
+    statistics = {"count": np.array([1, 4], np.int8), "mean": np.ones(2, np.float32), "key": keys}
+    tree = {"head": STACK, "stages": [{"layers": statistics}, {"layers": np.ones(1)}]}
+    fine = training.refine(tree, interpolation="linear")
+    first, second = (stage["layers"] for stage in fine["stages"])
+    assert fine["head"] is STACK and second.tolist() == [1, 1]
+    assert first["count"].tolist() == [1, 1, 4, 4] and (first["key"][1::2] == keys).all()
+    back = training.restrict(fine)
+    for ours, given in zip(jax.tree.leaves(back), jax.tree.leaves(tree), strict=True):
+        assert ours.dtype == given.dtype and (ours == given).all()
+
+
+@pytest.mark.parametrize("interpolation", ["constant", "linear"])
+def test_refinement_changes_the_function_by_the_discretisation_error(interpolation):
+    def change(depth):
+        model = models.NeuralODE(
+            layers.Dense(2, "tanh"), depth, 2.0, method="euler", weights="independent"
+        )
+        angle = np.linspace(0, 3, depth)[:, None]
+        w = np.sin(angle[..., None] + STACK[:2])
+        params = {"layers": {"w": w, "b": np.cos(angle + STACK[2])}}
+        refined = training.refine(params, interpolation=interpolation)
+        deeper = dataclasses.replace(model, steps=2 * depth)
+        return abs(deeper.run(refined, {}, STACK)[0] - model.run(params, {}, STACK)[0]).max()
+
+    shallow, deep = jax.jit(lambda: (change(16), change(64)))()
+    assert shallow < 0.05 and shallow / deep == pytest.approx(4, rel=0.2)
+
+
+@pytest.mark.parametrize(
+    ("tree", "options", "message"),
+    [
+        ({"layers": STACK}, {"factor": 3}, "4 layers, which factor=3 does not divide"),
+        ({"layers": STACK}, {"factor": 0}, "factor must be"),
+        ({"layers": STACK}, {"interpolation": "cubic"}, "unknown interpolation"),
+        ({"layers": {"b": 1.0}}, {}, r"\['b'\] is a scalar"),
+    ],
+)
+def test_misuse_is_named(tree, options, message):
+    with pytest.raises(ValueError, match=message):
+        training.restrict(tree, **options)
