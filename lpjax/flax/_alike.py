@@ -10,6 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
+_NUMBERS = (int, float, complex, np.number, np.bool_)
+_BOOKKEEPING = frozenset(vars(nnx.Module()))
+
 
 def check_alike(blocks: Mapping[str, Any]) -> None:
     """Raise, naming the block and the leaf, unless all `blocks` can share one program."""
@@ -44,12 +47,12 @@ def _describe(node: Any, name: str, data: bool, seen: dict[int, str]) -> Iterato
     elif isinstance(node, nnx.Pytree):
         yield f"{name}.__class__", type(node)
         for attribute, child in vars(node).items():
-            if not attribute.startswith("_pytree__"):  # Flax's bookkeeping
+            if attribute not in _BOOKKEEPING:
                 yield from _describe(child, f"{name}.{attribute}", False, seen)
     elif isinstance(node, Mapping | list | tuple):
         for key, child in node.items() if isinstance(node, Mapping) else enumerate(node):
             yield from _describe(child, f"{name}[{key!r}]", data, seen)
-    elif isinstance(node, jax.Array | np.ndarray) or (data and np.isscalar(node)):
+    elif isinstance(node, jax.Array | np.ndarray) or (data and isinstance(node, _NUMBERS)):
         yield name, f"{jnp.result_type(node)}{list(jnp.shape(node))}"
     elif data and not jax.tree_util.all_leaves([node]):
         leaves, structure = jax.tree.flatten(node)

@@ -25,12 +25,12 @@ class Results:
         self.output_structure: Any = None
 
     def split(self, result: Any, u: Any) -> tuple[Any, Any]:
-        expected = jax.tree.structure(u)
-        self.paired = jax.tree.structure(result) != expected
+        expected: Any = jax.tree.structure(u)
+        self.paired = expected != jax.tree.structure(result)
         if self.paired and not (
             isinstance(result, tuple)
             and len(result) == 2
-            and jax.tree.structure(result[0]) == expected
+            and expected == jax.tree.structure(result[0])
         ):
             raise TypeError(
                 f"A block must return x or (x, y), where x is like its first argument, {expected}, "

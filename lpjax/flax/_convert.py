@@ -88,9 +88,8 @@ def unstack_variables(
 def stack_trees(trees: Sequence[Any]) -> Any:
     """Stack trees that are known to be alike, though their metadata may not compare equal."""
     columns = zip(*map(jax.tree.leaves, trees), strict=True)
-    return jax.tree.structure(trees[0]).unflatten(
-        jnp.stack([*map(jnp.asarray, c)]) for c in columns
-    )
+    leaves = [jnp.stack([*map(jnp.asarray, column)]) for column in columns]
+    return jax.tree.unflatten(jax.tree.structure(trees[0]), leaves)
 
 
 def layer_of(tree: Any, n: int) -> Any:

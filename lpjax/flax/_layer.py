@@ -69,7 +69,8 @@ class LinenLayer:
         variables, mutable = {"params": params, **state}, [*state] if train else []
         y, new = module.apply(variables, *args, rngs=rngs, mutable=mutable, **kwargs)
         for name, tree in new.items():
-            if jax.tree.structure(nn.unbox(tree)) != jax.tree.structure(state[name]):
+            structure: Any = jax.tree.structure(tree)
+            if structure != jax.tree.structure(state[name]):
                 raise ValueError(
                     f"{type(module).__name__} adds to the collection {name!r} on every run, as "
                     "sow does, but a layer's state must keep its structure."

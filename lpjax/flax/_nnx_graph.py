@@ -45,7 +45,8 @@ class SplitBlocks:
         variables = jax.tree.map(lambda x: x, self.shared | variables)
         root = nnx.merge(self.graph, self._state({name: variables[name] for name in self.paths}))
         pairs = zip(self.arguments, root["arguments"], strict=True)
-        args, kwargs = self.structure.unflatten(x if node is None else node for x, node in pairs)
+        arguments = [x if node is None else node for x, node in pairs]
+        args, kwargs = jax.tree.unflatten(self.structure, arguments)
         u, output = self.results.split(root["block"](u, *args, **kwargs), u)
         after = {dotted(*path): x for path, x in nnx.to_flat_state(nnx.state(root))}
         if added := sorted(after.keys() - self.paths.keys()):

@@ -17,8 +17,9 @@ def find_writes(block: Block, layers: Variables, shared: Variables, u: Any) -> l
     arguments = layer | shared, u
     program, shapes = jax.make_jaxpr(lambda *xs: block(*xs)[1], return_shape=True)(*arguments)
     jaxpr = program.jaxpr
-    before, _ = jax.tree.structure(arguments).unflatten(map(id, jaxpr.invars))
-    after = jax.tree.structure(shapes).unflatten(id(_origin(jaxpr, x)) for x in jaxpr.outvars)
+    before, _ = jax.tree.unflatten(jax.tree.structure(arguments), map(id, jaxpr.invars))
+    origins = [id(_origin(jaxpr, x)) for x in jaxpr.outvars]
+    after = jax.tree.unflatten(jax.tree.structure(shapes), origins)
     return [
         name
         for name, tree in after.items()
