@@ -34,7 +34,7 @@ class NeuralODE:
     """Integrates u' = field(u) from time 0 to `t_final` in `steps` steps. It keeps the shape.
 
     Attributes:
-        field: a layer or a `Sequential` that keeps its input's shape and has no statistics. If it
+        field: any layer or model that keeps its input's shape and has no statistics. If it
             has dropout, one mask serves all times.
         method: "euler", "midpoint", "rk4", or "verlet", which integrates u'' = field(u) from rest.
         weights: "shared" has one set, under the key "field". "spline" has `knots + degree - 1`
@@ -126,7 +126,8 @@ class NeuralODE:
         self, params: Any, *, tikhonov: ArrayLike = 0.0, time_derivative: ArrayLike = 0.0
     ) -> Array:
         """As `ResNet.penalty`. A spline's coefficients count as layers, one knot's time apart."""
-        weights = self._weights(params)
+        # Under `jit`, `vmap` fails on NumPy constants that reach a custom VJP.
+        weights = jax.tree.map(jnp.asarray, self._weights(params))
 
         def size(weights: Any) -> Array:
             return penalty_of(self.field, weights, tikhonov, time_derivative)

@@ -146,7 +146,7 @@ def test_it_is_a_node_of_a_sequential_and_takes_one_as_its_field():
     field = models.Sequential(layers.Dense(5, "tanh"), layers.Dropout(0.5), layers.Dense(3))
     ode = models.NeuralODE(field, 2, END, method="euler", weights="spline", degree=1)
     model = models.Sequential(layers.Dense(3), ode, layers.Classifier(2))
-    assert isinstance(ode, models.Model) and hash(model) == hash(dataclasses.replace(model))
+    assert isinstance(ode, models.Model) and hash(ode) == hash(dataclasses.replace(ode))
 
     @jax.jit
     def outputs(key):

@@ -2,25 +2,26 @@
 
 import itertools
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import optax
-from tqdm.auto import tqdm
 
 from lpjax._checks import check_choice, check_count
-from lpjax.data import Dataset, batches
+from lpjax.data import Dataset
 from lpjax.models import Model
 from lpjax.solvers import Auto, Solver
 from lpjax.training._evaluate import evaluate
+from lpjax.training._feed import feed
 from lpjax.training._history import Record, Trained
-from lpjax.training._loop import _BAR, _check_finite, _status
+from lpjax.training._loop import _bar, _check_finite, _show
 from lpjax.training._multilevel._hierarchy import hierarchy
 from lpjax.training._multilevel._level import Batch, Level
 from lpjax.training._multilevel._transfer import INTERPOLATIONS
 from lpjax.training._multilevel._v_cycle import Correction, VCycle
 from lpjax.training._placement import Placement
+from lpjax.training._processes import is_leader
 from lpjax.training._state import Start
 from lpjax.training._update import Recipe
 
@@ -94,16 +95,10 @@ def mg_opt(
     model, placement = networks[0].model, Placement.of(solver, adjoint)
     first = Start(model, optax.identity(), shape, seed, params, state).build(placement)
     params, state = first.params, first.statistics
-    stream: Iterator[Any]
-    if batch_size is None:
-        stream = itertools.repeat(placement.put_batch(dataset.train.take(slice(None))))
-    else:
-        stream = map(placement.put_batch, batches(dataset.train, batch_size, seed))
+    stream = feed(dataset.train, batch_size, seed, 0, placement)
 
     history = []
-    with tqdm(
-        total=steps, disable=not progress, bar_format=_BAR, delay=0.1, mininterval=0.5
-    ) as bar:
+    with _bar(0, steps, progress and is_leader()) as bar:
         for done, batch in enumerate(itertools.islice(stream, steps)):
             if done and done % validate_every == 0 and hasattr(model, "reset_state"):
                 state = placement.put(model.reset_state(state))
@@ -114,8 +109,7 @@ def mg_opt(
                 values.update(validation_loss=score.loss, validation_accuracy=score.accuracy)
             history.append(Record(done + 1, time.perf_counter() - start, **values))
             _check_finite(history[-1])
-            bar.set_postfix_str(_status(history[-1]), refresh=False)
-            bar.update()
+            _show(bar, history[-1])
     return Trained(params, history, state)
 
 

@@ -42,7 +42,8 @@ def nested_iteration(
         interpolation: As for `refine`.
         seed: Stage n, counted from 0, trains with `seed + n`.
         params, state: Weights and statistics for the shallowest network to start from.
-        run: A folder for the last stage alone, since a run holds one network.
+        run: A folder for the last stage alone, since a run holds one network. Resuming it trains
+            the earlier stages again.
         options: The other options of `train`, for every stage.
 
     Returns:
