@@ -39,8 +39,8 @@ def spline_at(coefficients: Any, time: Array, knots: int, degree: int) -> Any:
 def _basis(degree: int) -> np.ndarray:
     """The B-splines that are non-zero on [0, 1], one a column, in rising powers: Cox-de Boor."""
     x = Polynomial([0, 1])
-    splines = [Polynomial(1)]
+    splines = [Polynomial([1])]
     for d in range(1, degree + 1):
-        lower = [Polynomial(0), *splines, Polynomial(0)]
+        lower = [Polynomial([0]), *splines, Polynomial([0])]
         splines = [((x + d - j) * lower[j] + (j + 1 - x) * lower[j + 1]) / d for j in range(d + 1)]
     return np.stack([spline.coef for spline in splines], axis=1)

@@ -54,7 +54,7 @@ def _check_alike(shallow: Network, deep: Network) -> None:
         "second has more slices on axis 0 of the leaves below 'layers'"
     )
     first, second = ({"params": n.params, "state": n.statistics} for n in (shallow, deep))
-    if jax.tree.structure(first) != jax.tree.structure(second):
+    if len({jax.tree.structure(first), jax.tree.structure(second)}) > 1:
         raise ValueError(f"{rule}, but they do not have the same leaves")
     for (path, a), b in zip(jax.tree.leaves_with_path(first), jax.tree.leaves(second), strict=True):
         deepens = is_layered(path) and a.shape[1:] == b.shape[1:] and a.shape[:1] < b.shape[:1]

@@ -86,7 +86,7 @@ def mg_opt(
         raise ValueError(f"mg_opt needs at least two depths, got {depths!r}; for one, use train")
 
     adjoint = adjoint or solver
-    penalties = {"tikhonov": tikhonov, "time_derivative": time_derivative}
+    penalties: dict[str, Any] = {"tikhonov": tikhonov, "time_derivative": time_derivative}
     levels = [
         Level(n, Recipe(n.model, optimizer, task, solver, adjoint, **penalties), interpolation)
         for n in networks

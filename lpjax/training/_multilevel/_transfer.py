@@ -23,7 +23,7 @@ def refine(tree: Any, factor: int = 2, *, interpolation: str = "constant") -> An
     Every leaf below a key "layers" is interpolated along axis 0, and the others are kept. With
     "constant" each layer is repeated; "linear" joins the layers' middles by straight lines.
     Integers and keys are always repeated. The deeper network computes nearly the same function
-    if it has the same `t_final`.
+    if it has the same `t_final` and, for "linear", if the weights vary slowly with depth.
     """
     return _resize_all(tree, factor, interpolation, lambda name, depth: depth * factor)
 
