@@ -99,7 +99,8 @@ CASES: dict[str, LayerCase] = {
         (((2, 3, 2, 4), (2, 4), (4,), (4,)),),
         (IMAGES, (2, 32), (32,), (32,)),
     ),
+    # The mean of 16 values is exact, so rounding cannot move a tie off the relu's kink.
     "batch_norm-post-ops": LayerCase(
-        _fused, _plain_fused, (((3, 5, 4), (2, 4), (3, 5, 4)),), (IMAGES, (2, 32), IMAGES)
+        _fused, _plain_fused, (((2, 8, 4), (2, 4), (2, 8, 4)),), (IMAGES, (2, 32), IMAGES)
     ),
 }
