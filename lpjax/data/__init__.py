@@ -1,10 +1,28 @@
 """Data sets, file readers and batching, in NumPy."""
 
+from lpjax.data._arrays import arrays
 from lpjax.data._batches import batches
 from lpjax.data._examples import Dataset, Examples
 from lpjax.data._idx import read_idx
 from lpjax.data._indian_pines import indian_pines
 from lpjax.data._mnist import fashion_mnist
 from lpjax.data._peaks import peaks
+from lpjax.data._table import Table, read_table
+from lpjax.data._text import Text, text
+from lpjax.data._ucr import ucr
 
-__all__ = ["Dataset", "Examples", "batches", "fashion_mnist", "indian_pines", "peaks", "read_idx"]
+__all__ = [
+    "Dataset",
+    "Examples",
+    "Table",
+    "Text",
+    "arrays",
+    "batches",
+    "fashion_mnist",
+    "indian_pines",
+    "peaks",
+    "read_idx",
+    "read_table",
+    "text",
+    "ucr",
+]

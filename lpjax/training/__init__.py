@@ -1,9 +1,14 @@
 """The training loops, their optimisers, and the files that they write."""
 
-from lpjax.training._checkpoints import load_params
+from lpjax.training._checkpoints import load_params, load_state
+from lpjax.training._constraints import contrast_bounds, max_norm
 from lpjax.training._evaluate import Score, evaluate
-from lpjax.training._history import Record
+from lpjax.training._history import Record, Trained
 from lpjax.training._loop import train
+from lpjax.training._momentum import momentum_sgd, stepped_schedule
+from lpjax.training._multilevel._mg_opt import mg_opt
+from lpjax.training._multilevel._nested import nested_iteration
+from lpjax.training._multilevel._transfer import refine, restrict
 from lpjax.training._one_shot import Iterate, one_shot
 from lpjax.training._optimizers import backtracking, bfgs, lbfgs, one_over_k, steepest_descent
 from lpjax.training._run import Run
@@ -15,14 +20,24 @@ __all__ = [
     "Record",
     "Run",
     "Score",
+    "Trained",
     "backtracking",
     "bfgs",
+    "contrast_bounds",
     "evaluate",
     "lbfgs",
     "load_params",
+    "load_state",
+    "max_norm",
+    "mg_opt",
+    "momentum_sgd",
+    "nested_iteration",
     "one_over_k",
     "one_shot",
+    "refine",
+    "restrict",
     "run_config",
     "steepest_descent",
+    "stepped_schedule",
     "train",
 ]
