@@ -7,7 +7,9 @@
 from lpjax.solvers import (
     MGRIT,
     Auto,
+    Downsample,
     Gradient,
+    Pipeline,
     Plan,
     Serial,
     Solution,
@@ -20,7 +22,9 @@ from lpjax.solvers import (
 __all__ = [
     "MGRIT",
     "Auto",
+    "Downsample",
     "Gradient",
+    "Pipeline",
     "Plan",
     "Serial",
     "Solution",

@@ -9,7 +9,7 @@ from jax.sharding import Mesh
 from lpjax.benchmark._blocks import attention_step, mlp_step, relu_step
 from lpjax.benchmark._measure import Case
 from lpjax.benchmark._networks import Network, library_conv_step, plain_conv_step
-from lpjax.solvers import MGRIT, Auto, Serial, Solver
+from lpjax.solvers import MGRIT, Auto, Pipeline, Serial, Solver
 
 PEAKS = Network(256, (5000, 8), "float64")
 WIDE = Network(1024, (32, 64))
@@ -37,6 +37,7 @@ def _cpu_cases() -> list[Case]:
     if jax.device_count() > 1:
         mesh = Mesh(jax.devices()[:2], ("layers",))
         peaks["  on 2 devices"] = dataclasses.replace(REFERENCE, mesh=mesh)
+        peaks["Pipeline(8) on 2 devices"] = Pipeline(8, mesh)
         peaks["Auto on 2 devices"] = Auto(mesh)
     wide: dict[str, Solver] = {
         "Serial, recompute": Serial(recompute=True),

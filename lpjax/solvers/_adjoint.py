@@ -9,7 +9,8 @@ import dataclasses
 from typing import NamedTuple
 
 import jax
-from jax import lax
+import jax.numpy as jnp
+from jax import Array, lax
 
 from lpjax.solvers._chain import Chain, Schedule, indices, repeat
 from lpjax.solvers._devices import varying_axes
@@ -47,8 +48,12 @@ class Adjoint(Chain):
     def step(self, i: Index, state: Leaves) -> Leaves:
         return self._back(i, self._recorded(i), state)[0]
 
-    def rough_step(self, i: Index, state: Leaves) -> Leaves:
-        return self.layer.pull(*self._recorded(i), state).state
+    def layer_data(self) -> PyTree:
+        return self.weights, *self.trail
+
+    def step_with(self, data: PyTree, state: Leaves) -> Leaves:
+        weights, at, tape = data
+        return self.layer.pull(Operands(self.shared, weights, at), tape, state).state
 
     def leap(self, weights: Leaves, layer: Index, span: int, state: Leaves) -> Leaves:
         at = Operands(self.shared, weights, row(self.trail.states, layer // self.schedule.stride))
@@ -61,6 +66,18 @@ class Adjoint(Chain):
 
         ends, shared, weights = self.walk(visit, 1, incoming, points, self._no_gradient())
         return ends, Gradients(shared, weights)
+
+    def microbatch(self, m: Index) -> "Adjoint":
+        start, trail, sources = row((self.start, self.trail, self.sources), m)
+        return dataclasses.replace(self, start=start, trail=trail, sources=sources, microbatches=1)
+
+    def no_results(self, shapes: Gradients) -> Gradients:
+        return Gradients(
+            self._no_gradient(), zeros_like(pick(self.weights, self.layer.wanted.weights))
+        )
+
+    def collect(self, results: Gradients, m: Index, part: Gradients, wanted: Array) -> Gradients:
+        return select(wanted, jax.tree.map(jnp.add, results, part), results)
 
     def lag(self, gradients: Gradients, earlier: Leaves) -> Gradients:
         """`gradients`, with those of each interval's last step taken from `earlier` C-points."""
@@ -106,9 +123,14 @@ class BatchedAdjoint(Adjoint):
 class RecomputingAdjoint(Adjoint):
     """Holds one state in `stride`, and replays each run of layers just before reversing it."""
 
+    def layer_data(self) -> PyTree:
+        return self.weights, [x.repeat(self.schedule.stride, 0) for x in self.trail.states]
+
+    def step_with(self, data: PyTree, state: Leaves) -> Leaves:
+        return self.layer.pull_afresh(Operands(self.shared, *data), state, span=1)
+
     def rough_step(self, i: Index, state: Leaves) -> Leaves:
-        layer = self.first_layer(i)
-        return self.leap(row(self.weights, layer), layer, 1, state)
+        return self.afresh(i, state)
 
     def cross(self, interval: Index, count: int, state: Leaves) -> Leaves:
         runs = count // self.schedule.stride
@@ -154,28 +176,34 @@ def adjoint_of(
     forward: Forward, trail: Trail, cotangent: Leaves, sources: Leaves | None, schedule: Schedule
 ) -> Adjoint:
     """The chain that carries `cotangent` from the output of `forward` back to its input."""
-    layer, shared, weights = forward.layer, forward.shared, forward.weights
-    if forward.padding:
-        # Padding must come last in this chain too, which is before the first layer.
-        weights, sources = forward.ring.roll((weights, sources), forward.padding)
-        trail = _move_padding_to_front(forward, trail, row(weights, 0))
+    layer, shared, count = forward.layer, forward.shared, forward.microbatches
+    # Padding must come last in this chain too, which is before the first layer.
+    weights = forward.ring.roll(forward.weights, forward.padding)
     form = Adjoint
     if schedule.stride > 1:
         form = RecomputingAdjoint
     elif trail.tapes is None:
         form = BatchedAdjoint
-        record = jax.vmap(lambda w, u: layer.record(Operands(shared, w, u))[1])
-        trail = Trail(trail.states, record(weights, trail.states))
-    ring = forward.ring.reversed()
-    return form(layer, shared, weights, cotangent, forward.depth, ring, schedule, trail, sources)
+
+    def prepared(start: Leaves, trail: Trail, sources: Leaves | None) -> PyTree:
+        if forward.padding:
+            sources = forward.ring.roll(sources, forward.padding)
+            trail = _move_padding_to_front(forward, trail, row(weights, 0), start)
+        if form is BatchedAdjoint:
+            record = jax.vmap(lambda w, u: layer.record(Operands(shared, w, u))[1])
+            trail = Trail(trail.states, record(weights, trail.states))
+        return trail, sources
+
+    trail, sources = (jax.vmap(prepared) if count > 1 else prepared)(forward.start, trail, sources)
+    ring, depth = forward.ring.reversed(), forward.depth
+    return form(layer, shared, weights, cotangent, depth, ring, schedule, count, trail, sources)
 
 
-def _move_padding_to_front(forward: Forward, trail: Trail, padding_weights: Leaves) -> Trail:
+def _move_padding_to_front(forward: Forward, trail: Trail, weights: Leaves, start: Leaves) -> Trail:
     count = len(trail.states[0])
     shift = -(-forward.padding // forward.schedule.stride)
     is_real = forward.ring.position * count + indices(count) >= shift
-    filler = Trail(forward.start)
+    filler = Trail(start)
     if trail.tapes is not None:
-        _, tape = forward.layer.record(Operands(forward.shared, padding_weights, forward.start))
-        filler = Trail(forward.start, tape)
+        filler = Trail(start, forward.layer.record(Operands(forward.shared, weights, start))[1])
     return select_rows(is_real, forward.ring.roll(trail, shift), filler)

@@ -12,6 +12,7 @@ from jax.typing import ArrayLike
 from lpjax.solvers import _cost, _options
 from lpjax.solvers._interface import Method, Solver
 from lpjax.solvers._mgrit import MGRIT
+from lpjax.solvers._pipeline import Pipeline
 from lpjax.solvers._problem import Problem
 from lpjax.solvers._serial import Serial
 from lpjax.solvers._state import PyTree
@@ -21,9 +22,13 @@ from lpjax.solvers._workload import Workload
 # Cycles may fail, and then the serial sweep runs as well. They get this share of its time.
 _STAKE = 0.1
 # Digits of the residual that one cycle gains on the benchmark's trained networks.
-_DIGITS_PER_CYCLE = {"sum": 1.3, "inject": 0.5}
+_DIGITS_PER_CYCLE = {"sum": 1.3, "spread": 1.3, "inject": 0.5}
 _FACTORS = (4, 8, 16, 32)
 _MOST_CYCLES = 32
+# The model is rough, so a pipeline must take at most this share of the serial sweep's time.
+_CLEAR_GAIN = 0.75
+# More micro-batches than this for each device could save at most another fifth.
+_MICROBATCHES_PER_DEVICE = 4
 
 
 class _Candidate(NamedTuple):
@@ -36,10 +41,11 @@ class _Candidate(NamedTuple):
 class Auto(Solver):
     """Chooses the solver and its options from the shapes, the back end and the device count.
 
-    It takes MGRIT only if the cycles that a trained network is likely to need fit into a tenth of
-    the serial sweep's modelled time, and allows no more than fit. A solve that needs more is
-    finished serially, and so loses at most that tenth. `lpjax.training.train` also stops trying
-    for a while when that keeps happening.
+    On several devices it takes `Pipeline` if the step lets the batch be split and the modelled
+    gain is clear. It takes MGRIT only if the cycles that a trained network is likely to need beat
+    that and fit into a tenth of the serial sweep's time, and allows no more than fit. A solve that
+    needs more is finished serially, and so loses at most that tenth. `lpjax.training.train` also
+    stops trying for a while when that keeps happening.
 
     Args:
         mesh: split the layers over the devices along `axis`, whichever solver is chosen.
@@ -66,6 +72,8 @@ class Auto(Solver):
         workload, backward = problem.workload, problem.layout.adjoint
         best, stride = self._best_candidate(workload), backward.schedule.stride
         chosen = "Serial" if isinstance(backward.method, Serial) else _describe(best.solver)
+        if problem.layout.microbatches > 1:
+            chosen = f"Pipeline(microbatches={problem.layout.microbatches})"
         lines = [
             f"Auto chooses {chosen}.",
             f"The work: {workload.depth:,} layers of {workload.flops:,} operations each, on a "
@@ -79,10 +87,26 @@ class Auto(Solver):
             + ", and forms the weights' gradients "
             + ("all at once." if backward.schedule.vectorize else "layer by layer."),
         ]
+        if workload.examples > 1:
+            count, share = _best_pipeline(workload)
+            lines.insert(
+                2,
+                f"The best pipeline, of {count} micro-batches, would take {share:.2f} of the "
+                f"serial sweep's time (modelled). It is chosen up to {_CLEAR_GAIN:.2f}.",
+            )
+        elif workload.devices > 1:
+            reason = problem.coupling or "it holds one example"
+            lines.insert(2, f"A pipeline cannot split the batch: {reason}.")
         return "\n".join(lines)
+
+    def _may_split_batch(self) -> bool:
+        return True
 
     def _choose(self, workload: Workload) -> Method:
         solver, cycles, share = self._best_candidate(workload)
+        count, piped = _best_pipeline(workload)
+        if piped <= _CLEAR_GAIN and (share > _STAKE or piped <= share):
+            return Pipeline(count, self.mesh, self.axis)
         if share > _STAKE:
             return Serial(mesh=self.mesh, axis=self.axis)
         while cycles < _MOST_CYCLES and _share(solver, cycles + 1, workload) <= _STAKE:
@@ -106,12 +130,24 @@ def _hierarchies(depth: int) -> Iterator[tuple[int, ...]]:
         yield from ((factor,) * n for n in range(2, 7) if 2 * factor**n <= depth)
 
 
+def _best_pipeline(workload: Workload) -> tuple[int, float]:
+    machine = _cost.machine(workload.platform)
+    most = min(workload.examples, _MICROBATCHES_PER_DEVICE * workload.devices)
+    seconds, count = min((machine.pipeline_seconds(workload, n), n) for n in range(1, most + 1))
+    return count, _of_serial(seconds, workload)
+
+
 def _share(solver: MGRIT, cycles: int, workload: Workload) -> float:
     prices = _cost.machine(workload.platform).prices(workload)
-    seconds = prices.of(_cost.mgrit_pass(solver, workload.depth, workload.devices, cycles))
+    tally = _cost.mgrit_pass(solver, workload.depth, workload.devices, cycles)
+    return _of_serial(prices.of(tally), workload)
+
+
+def _of_serial(seconds: float, workload: Workload) -> float:
     if workload.platform == "cpu":
         # Virtual devices beyond the cores only take turns.
         seconds *= max(1, workload.devices / (_cost.core_count() * jax.process_count()))
+    prices = _cost.machine(workload.platform).prices(workload)
     return seconds / prices.of(_cost.serial_pass(workload.depth))
 
 

@@ -14,7 +14,17 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from lpjax.solvers._devices import Ring
-from lpjax.solvers._state import Index, Leaves, PyTree, merge_leading, prepend, row, rows, select
+from lpjax.solvers._state import (
+    Index,
+    Leaves,
+    PyTree,
+    merge_leading,
+    prepend,
+    row,
+    rows,
+    select,
+    set_row,
+)
 from lpjax.solvers._step import Step
 
 Advance = Callable[[Index, Leaves], Leaves]
@@ -53,6 +63,8 @@ class Chain(abc.ABC):
         weights: this device's layers, in the network's order.
         start: the state before the first step of the whole chain.
         depth: the number of real steps on all devices together.
+        microbatches: if above 1, `start` and all else that is per example is a stack of this many
+            micro-batches, and only `microbatch(m)` can be stepped.
     """
 
     layer: Step
@@ -62,14 +74,28 @@ class Chain(abc.ABC):
     depth: int
     ring: Ring
     schedule: Schedule
+    microbatches: int
 
     @abc.abstractmethod
     def step(self, i: Index, state: Leaves) -> Leaves:
         """Step `i` of this block, exactly."""
 
     @abc.abstractmethod
+    def layer_data(self) -> PyTree:
+        """All that `step_with` reads of each layer, in the network's order."""
+
+    @abc.abstractmethod
+    def step_with(self, data: PyTree, state: Leaves) -> Leaves:
+        """The step of the layer with this row of `layer_data`, on whichever device has the row."""
+
     def rough_step(self, i: Index, state: Leaves) -> Leaves:
         """Step `i`, as well as it can be taken on its own. Coarse rules are built from it."""
+        return self.step_with(row(self.layer_data(), self.first_layer(i)), state)
+
+    def afresh(self, i: Index, state: Leaves) -> Leaves:
+        """`rough_step`, with no use of a tape."""
+        layer = self.first_layer(i)
+        return self.leap(row(self.weights, layer), layer, 1, state)
 
     @abc.abstractmethod
     def leap(self, weights: Leaves, layer: Index, span: int, state: Leaves) -> Leaves:
@@ -81,6 +107,18 @@ class Chain(abc.ABC):
 
         Returns the state at the end of each interval, and the pass's own results.
         """
+
+    @abc.abstractmethod
+    def microbatch(self, m: Index) -> "Chain":
+        """The chain of micro-batch `m` alone."""
+
+    @abc.abstractmethod
+    def no_results(self, shapes: PyTree) -> PyTree:
+        """What `collect` starts from, given the shapes of one micro-batch's results."""
+
+    @abc.abstractmethod
+    def collect(self, results: PyTree, m: Index, part: PyTree, wanted: Array) -> PyTree:
+        """`results`, with those of micro-batch `m` taken in if they are `wanted`."""
 
     @property
     def length(self) -> int:
@@ -172,10 +210,7 @@ class Chain(abc.ABC):
             (state, total), output = body(
                 (select(restart, left_end(incoming, points, i), state), total), j
             )
-            ends = jax.tree.map(
-                lambda xs, x: lax.dynamic_update_index_in_dim(xs, x, i, 0), ends, state
-            )
-            return ((state, total), ends), output
+            return ((state, total), set_row(ends, i, state)), output
 
         blank = [jnp.zeros_like(x) for x in points]
         ((_, total), ends), outputs = scan(restarting, ((incoming, total), blank), indices(runs))

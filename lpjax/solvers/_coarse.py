@@ -1,15 +1,21 @@
 """Coarse rules: each builds a step that stands in for `span` steps of a chain."""
 
+import dataclasses
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from lpjax.solvers import _options
 from lpjax.solvers._chain import Advance, Chain, indices
+from lpjax.solvers._downsample import Downsample
 from lpjax.solvers._state import Index, Leaves, is_continuous, pick, put, row
+from lpjax.solvers._tracing import StepFunction, check_signature
 
 Rule = Callable[[Chain, int], Advance]
+Coarse = str | Downsample | StepFunction  # as the caller gives it
 
 
 def inject(chain: Chain, span: int) -> Advance:
@@ -39,23 +45,33 @@ def _long_step(chain: Chain, span: int, averaged: list[bool]) -> Advance:
 
 def summed(chain: Chain, span: int) -> Advance:
     """Every layer's increment, all taken at the same state and added up."""
+    # The tapes are those of the step itself.
+    step = chain.afresh if chain.layer.is_stand_in else chain.rough_step
 
     def advance(i: Index, state: Leaves) -> Leaves:
-        def increment(j: Index) -> list[Array | None]:
-            after = chain.rough_step(i * span + j, state)
-            return [a - u if is_continuous(u) else None for a, u in zip(after, state, strict=True)]
-
-        if chain.schedule.vectorize:
-            total = jax.tree.map(lambda x: x.sum(0), jax.vmap(increment)(indices(span)))
-        else:
-            total, _ = lax.scan(
-                lambda total, j: (jax.tree.map(jnp.add, total, increment(j)), None),
-                [jnp.zeros_like(u) if is_continuous(u) else None for u in state],
-                indices(span),
-            )
+        total = total_increment(
+            lambda j: step(i * span + j, state), span, state, chain.schedule.vectorize
+        )
         return [u if t is None else u + t for u, t in zip(state, total, strict=True)]
 
     return advance
+
+
+def total_increment(
+    after: Callable[[Index], Leaves], count: int, state: Leaves, vectorize: bool
+) -> list[Array | None]:
+    """The sum of `after(j) - state` for `j` below `count`; None for leaves that are not floats."""
+
+    def increment(j: Index) -> list[Array | None]:
+        return [a - u if is_continuous(u) else None for a, u in zip(after(j), state, strict=True)]
+
+    if vectorize:
+        return jax.tree.map(lambda x: x.sum(0), jax.vmap(increment)(indices(count)))
+    return lax.scan(
+        lambda total, j: (jax.tree.map(jnp.add, total, increment(j)), None),
+        [jnp.zeros_like(u) if is_continuous(u) else None for u in state],
+        indices(count),
+    )[0]
 
 
 def identity(chain: Chain, span: int) -> Advance:
@@ -63,4 +79,43 @@ def identity(chain: Chain, span: int) -> Advance:
     return lambda i, state: state
 
 
-RULES: dict[str, Rule] = {"sum": summed, "mean": mean, "inject": inject, "identity": identity}
+# "spread" differs from "sum" only in which devices take the coarsest level's layers.
+RULES: dict[str, Rule] = {
+    "sum": summed,
+    "spread": summed,
+    "mean": mean,
+    "inject": inject,
+    "identity": identity,
+}
+
+
+def checked(coarse: Any) -> Coarse:
+    if isinstance(coarse, type) or not (callable(coarse) or isinstance(coarse, Downsample)):
+        return _options.one_of("coarse", coarse, RULES)
+    if callable(coarse):
+        check_signature(coarse, "coarse")
+    return coarse
+
+
+def rule_name(coarse: Coarse) -> str:
+    """The rule that makes a coarse step of the layers, or of their stand-ins."""
+    if isinstance(coarse, Downsample):
+        return coarse.rule
+    return coarse if isinstance(coarse, str) else "inject"
+
+
+def takes_every_layer(coarse: Coarse) -> bool:
+    return RULES[rule_name(coarse)] is summed
+
+
+def stand_in(coarse: Coarse, step: StepFunction) -> StepFunction | None:
+    """The function that takes the place of `step` on a coarse level, if any does."""
+    if isinstance(coarse, Downsample):
+        return coarse._around(step)
+    return None if isinstance(coarse, str) else coarse
+
+
+def coarse_step(coarse: Coarse, chain: Chain, span: int) -> Advance:
+    if not isinstance(coarse, str):
+        chain = dataclasses.replace(chain, layer=chain.layer.stand_ins[coarse])
+    return RULES[rule_name(coarse)](chain, span)

@@ -6,6 +6,7 @@ are the states at the ends of its intervals, and they are the states of the next
 
 import dataclasses
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -23,6 +24,9 @@ from lpjax.solvers._state import (
     select,
     subtract,
 )
+
+# Solves a level serially, given its forcing. The results are those of `Level.trace`.
+Sweep = Callable[[Leaves | None], tuple[Leaves, Leaves]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,6 +64,11 @@ class Level:
 
         return lax.scan(advance, state, steps)[1]
 
+    def relayed(self, chain: Chain, forcing: Leaves | None) -> tuple[Leaves, Leaves]:
+        """A `Sweep` in which the devices take turns."""
+        incoming = chain.relay(lambda state: repeat(self.forced(forcing), 0, self.length, state))
+        return self.trace(indices(self.length), incoming, forcing)
+
 
 class Iterate(NamedTuple):
     """The C-points of a level.
@@ -78,7 +87,7 @@ class Hierarchy:
     chain: Chain
     levels: tuple[Level, ...]
     f_cycles: bool
-    solves_coarsest: bool
+    coarsest_sweep: Sweep | None  # None if that level is only relaxed
 
     def dependent_steps(self) -> int:
         """The longest run of steps in one cycle that must wait for each other."""
@@ -148,15 +157,12 @@ class Hierarchy:
 
     def _coarsest(self, states: Leaves, forcing: Leaves | None) -> Iterate:
         last, level = len(self.levels) - 1, self.levels[-1]
-        if not self.solves_coarsest:
+        if self.coarsest_sweep is None:
             points = self._restrict(last, states)
             for _ in range(max(level.c_relaxations, 1)):
                 points = blend(points, self.relax(points, last, forcing), level.c_weight)
             return self._interpolate(last, Iterate(points, ()), forcing)
-        incoming = self.chain.relay(
-            lambda state: repeat(level.forced(forcing), 0, level.length, state)
-        )
-        states, images = level.trace(indices(level.length), incoming, forcing)
+        states, images = self.coarsest_sweep(forcing)
         return Iterate(states, (images if level.keeps_images else None,))
 
     def _interpolate(self, level: int, below: Iterate, forcing: Leaves | None) -> Iterate:

@@ -11,6 +11,7 @@ from jax import Array, lax
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from lpjax.solvers._state import Index, PyTree, is_continuous, select, zeros_like
+from lpjax.solvers._wire import transmit
 
 
 def varying_axes(tree: PyTree) -> frozenset[Hashable]:
@@ -65,6 +66,7 @@ class Ring:
     backward: bool = False
     # Inside a caller's `shard_map(check_vma=False)` nothing sums the gradients of shared values.
     sums_by_hand: bool = False
+    wire: str | None = None  # the format of the states in `from_previous`
 
     def reversed(self) -> "Ring":
         return dataclasses.replace(self, backward=not self.backward)
@@ -73,16 +75,20 @@ class Ring:
     def position(self) -> Index:
         if self.axis is None:
             return 0
-        index = lax.axis_index(self.axis)
-        return self.size - 1 - index if self.backward else index
+        return self.index(lax.axis_index(self.axis))
 
-    def only_at(self, position: int, tree: PyTree) -> PyTree:
+    def index(self, position: Index) -> Index:
+        """The place on the mesh axis of the device at `position`, and the other way round."""
+        return self.size - 1 - position if self.backward else position
+
+    def only_at(self, position: Index, tree: PyTree) -> PyTree:
         """`tree` on one device and zeros elsewhere: one device's share of a sum."""
         return select(self.position == position, tree, zeros_like(tree))
 
     def from_previous(self, tree: PyTree, first: PyTree) -> PyTree:
         """The previous device's `tree`, or `first` on the first device."""
-        return select(self.position == 0, first, self._send(tree, -1 if self.backward else 1))
+        send = functools.partial(self._send, distance=-1 if self.backward else 1)
+        return select(self.position == 0, first, transmit(tree, self.wire, send))
 
     def relay(self, sweep: Callable[[PyTree], PyTree], start: PyTree, last: int) -> PyTree:
         """What reaches each device up to position `last` when `start` is swept through them."""
@@ -106,6 +112,16 @@ class Ring:
             )
 
         return jax.tree.map(roll_leaf, tree)
+
+    def deal(self, tree: PyTree) -> PyTree:
+        """Deal each device's rows out to all, like cards. The result's axes are (dealer, round)."""
+
+        def deal_leaf(x: Array) -> Array:
+            x = jnp.pad(x, [(0, -len(x) % self.size)] + [(0, 0)] * (x.ndim - 1))
+            rounds = x.reshape(len(x) // self.size, self.size, *x.shape[1:])
+            return lax.all_to_all(rounds.swapaxes(0, 1), self.axis, 0, 0, tiled=True)
+
+        return jax.tree.map(deal_leaf, tree)
 
     def sum(self, value: Array) -> Array:
         return value if self.axis is None else lax.psum(value, self.axis)

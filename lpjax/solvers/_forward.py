@@ -3,8 +3,12 @@
 import dataclasses
 from typing import NamedTuple
 
+import jax
+import jax.numpy as jnp
+from jax import Array
+
 from lpjax.solvers._chain import Chain, left_ends, repeat
-from lpjax.solvers._state import Index, Leaves, PyTree, row, select
+from lpjax.solvers._state import Index, Leaves, PyTree, row, select, set_row
 from lpjax.solvers._step import Operands
 
 
@@ -24,8 +28,11 @@ class Forward(Chain):
     def step(self, i: Index, state: Leaves) -> Leaves:
         return select(self.is_real(i), self.rough_step(i, state), state)
 
-    def rough_step(self, i: Index, state: Leaves) -> Leaves:
-        return self.leap(row(self.weights, i), i, 1, state)
+    def layer_data(self) -> Leaves:
+        return self.weights
+
+    def step_with(self, data: Leaves, state: Leaves) -> Leaves:
+        return self.layer.advance(Operands(self.shared, data, state), span=1)
 
     def leap(self, weights: Leaves, layer: Index, span: int, state: Leaves) -> Leaves:
         return self.layer.advance(Operands(self.shared, weights, state), span=span)
@@ -51,3 +58,12 @@ class Forward(Chain):
             keep_tape if self.taped else keep_state, stride, incoming, points
         )
         return ends, trail
+
+    def microbatch(self, m: Index) -> "Forward":
+        return dataclasses.replace(self, start=row(self.start, m), microbatches=1)
+
+    def no_results(self, shapes: Trail) -> Trail:
+        return jax.tree.map(lambda x: jnp.zeros((self.microbatches, *x.shape), x.dtype), shapes)
+
+    def collect(self, results: Trail, m: Index, part: Trail, wanted: Array) -> Trail:
+        return set_row(results, m, select(wanted, part, row(results, m)))

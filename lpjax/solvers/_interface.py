@@ -34,7 +34,7 @@ class Outcome(NamedTuple):
 
 
 class Solver(abc.ABC):
-    """A way to run the layers: `Serial`, `MGRIT` or `Auto`. Solvers are frozen and hashable."""
+    """A way to run the layers: `Serial`, `MGRIT`, `Pipeline` or `Auto`. All are hashable."""
 
     mesh: Mesh | None
     axis: str
@@ -42,6 +42,10 @@ class Solver(abc.ABC):
     @abc.abstractmethod
     def _choose(self, workload: Workload) -> "Method":
         """The method to use for this work."""
+
+    def _may_split_batch(self) -> bool:
+        """Whether it is worth finding out if the step lets the batch be split."""
+        return False
 
 
 class Method(Solver):
@@ -52,6 +56,12 @@ class Method(Solver):
 
     def _choose(self, workload: Workload) -> "Method":
         return self
+
+    def _microbatches(self) -> int:
+        return 1
+
+    def _coarse_rules(self) -> tuple[Any, ...]:
+        return ()
 
     @abc.abstractmethod
     def _factors(self, depth: int) -> tuple[int, ...]:

@@ -10,6 +10,8 @@ from lpjax.solvers._adjoint import LONGEST_UNROLLED_RUN
 from lpjax.solvers._chain import Schedule
 from lpjax.solvers._cpu_kernels import SMALLEST_LIBRARY_PRODUCT
 from lpjax.solvers._interface import Method, Solver
+from lpjax.solvers._pipeline import Pipeline
+from lpjax.solvers._serial import ExactMethod
 from lpjax.solvers._workload import Workload
 
 # These figures come from timing dense and convolutional steps of many shapes on a CPU.
@@ -38,6 +40,7 @@ class Layout:
     adjoint: Pass
     depth: int
     padded_depth: int
+    microbatches: int
 
 
 def common_mesh(solver: Solver, adjoint: Solver) -> tuple[Mesh | None, str]:
@@ -52,7 +55,7 @@ def common_mesh(solver: Solver, adjoint: Solver) -> tuple[Mesh | None, str]:
 
 
 def lay_out(solver: Solver, adjoint: Solver, workload: Workload, save_states: bool) -> Layout:
-    methods = solver._choose(workload), adjoint._choose(workload)
+    methods, microbatches = _paired(solver._choose(workload), adjoint._choose(workload), workload)
     factors = [method._factors(workload.depth) for method in methods]
     stride = 1 if save_states else _stride(methods, {f[0] for f in factors if f}, workload)
     granule = workload.devices * math.lcm(stride, *map(math.prod, factors))
@@ -62,7 +65,22 @@ def lay_out(solver: Solver, adjoint: Solver, workload: Workload, save_states: bo
     if stride > 1:
         # All intervals at once would hold every state again.
         backward = Pass(backward.method, Schedule(False, stride))
-    return Layout(forward, backward, workload.depth, -(-workload.depth // granule) * granule)
+    padded_depth = -(-workload.depth // granule) * granule
+    return Layout(forward, backward, workload.depth, padded_depth, microbatches)
+
+
+def _paired(
+    forward: Method, adjoint: Method, workload: Workload
+) -> tuple[tuple[Method, Method], int]:
+    """The adjoint reads the forward pass's states, so both split the batch alike or not at all."""
+    count = min(max(forward._microbatches(), adjoint._microbatches()), workload.examples)
+    if count == 1 or not (isinstance(forward, ExactMethod) and isinstance(adjoint, ExactMethod)):
+        return (forward, adjoint), 1
+    count = -(-workload.examples // -(-workload.examples // count))  # none that is only padding
+    first, second = (
+        Pipeline(count, recompute=m.recompute, vectorize=m.vectorize) for m in (forward, adjoint)
+    )
+    return (first, second), count
 
 
 def _vectorizes(method: Method, workload: Workload) -> bool:

@@ -7,9 +7,9 @@ from typing import Any
 
 from jax.sharding import Mesh
 
-from lpjax.solvers import _multigrid, _options
+from lpjax.solvers import _coarse, _multigrid, _options, _wire
 from lpjax.solvers._chain import Chain
-from lpjax.solvers._coarse import RULES
+from lpjax.solvers._coarse import Coarse
 from lpjax.solvers._interface import Method, Outcome
 from lpjax.solvers._options import at_level
 from lpjax.solvers._residual import NORMS, RELATIVE_NORMS
@@ -41,6 +41,9 @@ class MGRIT(Method):
         coarse: what stands in for several layers on the coarse levels. "sum" adds up their
             increments, all taken at one state, and converges best. "inject" takes one long step
             with the first layer's weights, and "mean" with their average. "identity" takes none.
+            "spread" is "sum" for many devices: all of them share each coarsest step, at the price
+            of a second copy of the layers. A `Downsample` works on smaller images. A function
+            `step(p, u, dt)` takes the long step of "inject" in place of the layer itself.
             One value, or one per coarse level.
         max_iterations: the most cycles to run.
         rtol: the relative residual to reach. By default, the level of rounding in the state's
@@ -76,11 +79,13 @@ class MGRIT(Method):
         lagged_gradient: in an adjoint solve, form the gradient of the last layer of each interval
             from the iterate before the last correction, as LayerParallelLearning does. It needs
             `check="during"` and `on_failure="ignore"`.
+        border: "bfloat16" or "int8" rounds the states that the cycles pass from one device to the
+            next. The residual includes that rounding and cannot fall below it, so set `rtol`.
     """
 
     factor: int | tuple[int, ...] = 4
     levels: int | None = None
-    coarse: str | tuple[str, ...] = "sum"
+    coarse: Coarse | tuple[Coarse, ...] = "sum"
     max_iterations: int = 32
     rtol: float | None = None
     on_failure: str = "serial"
@@ -100,11 +105,12 @@ class MGRIT(Method):
     norm: str | None = None
     check: str = "after"
     lagged_gradient: bool = False
+    border: str | None = None
 
     def __post_init__(self) -> None:
         per_level = {
             "factor": lambda x: _options.whole_number("factor", x, 2),
-            "coarse": lambda x: _options.one_of("coarse", x, RULES),
+            "coarse": _coarse.checked,
             "relaxation": _relaxation,
             "c_weight": _c_weight,
         }
@@ -132,6 +138,13 @@ class MGRIT(Method):
             raise ValueError(f"norm={self.norm!r} is absolute, so it needs an atol or an rtol.")
         if self.lagged_gradient and (self.check, self.on_failure) != ("during", "ignore"):
             raise ValueError("lagged_gradient needs check='during' and on_failure='ignore'.")
+        if self.border is not None:
+            _options.one_of("border", self.border, _wire.FORMATS)
+            if self.rtol is None and self.atol is None:
+                raise ValueError(
+                    f"With border={self.border!r} the cycles cannot reach working precision. "
+                    "Give an rtol, such as 1e-2 for bfloat16 and 5e-2 for int8."
+                )
 
     def _norm(self) -> str:
         if self.norm is not None:
@@ -148,6 +161,9 @@ class MGRIT(Method):
             fewest_steps = _FEWEST_COARSE_STEPS if levels is None else 1
             # Even a shallow network gets two levels. A longer interval would only add padding.
             factors = [] if levels == 1 else [min(at_level(self.factor, 0), depth + 1)]
+        if levels is None and self.mesh is not None and self._coarse_rules()[-1] == "spread":
+            # A coarse step must lie within one device's block, or some devices get only padding.
+            fewest_steps = max(fewest_steps, self.mesh.shape[self.axis])
         while levels is None or len(factors) + 1 < levels:
             factor = at_level(self.factor, len(factors))
             if depth // math.prod(factors) // factor < fewest_steps:
@@ -164,13 +180,21 @@ class MGRIT(Method):
         return at_level(self.relaxation, level).count("C")
 
     def _keeps_images(self, level: int) -> bool:
-        costly = level > 0 and at_level(self.coarse, level - 1) == "sum"
+        costly = level > 0 and _coarse.takes_every_layer(self._rule(level))
         return costly and not any(map(self._c_relaxations, range(level)))
 
     def _most_sweeps(self) -> int:
-        if at_level(self.coarse, 0) == "sum":
+        if _coarse.takes_every_layer(self._rule(1)):
             return 2 + 4 * self.max_iterations  # its coarse levels take every layer too
         return 1 + (1 + self._c_relaxations(0)) * self.max_iterations + self.lagged_gradient
+
+    def _rule(self, level: int) -> Coarse:
+        """The coarse rule that makes `level` of the one above it."""
+        rules = self._coarse_rules()
+        return rules[min(level, len(rules)) - 1]
+
+    def _coarse_rules(self) -> tuple[Coarse, ...]:
+        return self.coarse if isinstance(self.coarse, tuple) else (self.coarse,)
 
     def _history_length(self) -> int:
         return self.max_iterations

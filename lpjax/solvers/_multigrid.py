@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+import functools
 import math
 from typing import TYPE_CHECKING
 
@@ -10,12 +12,13 @@ import jax.numpy as jnp
 from lpjax.solvers import _failure, _iteration
 from lpjax.solvers._adjoint import Adjoint
 from lpjax.solvers._chain import Chain, left_end
-from lpjax.solvers._coarse import RULES
-from lpjax.solvers._cycle import Hierarchy, Iterate, Level
+from lpjax.solvers._coarse import coarse_step
+from lpjax.solvers._cycle import Hierarchy, Iterate, Level, Sweep
 from lpjax.solvers._derivatives import refuse_second_derivatives
 from lpjax.solvers._interface import Outcome, Progress
 from lpjax.solvers._options import at_level
 from lpjax.solvers._residual import residual
+from lpjax.solvers._spread import spread_sweep
 from lpjax.solvers._state import Leaves, row, zeros_like
 
 if TYPE_CHECKING:
@@ -23,7 +26,9 @@ if TYPE_CHECKING:
 
 
 def run(options: MGRIT, chain: Chain, guess: Leaves | None) -> Outcome:
-    hierarchy = _hierarchy(options, chain)
+    # Only the cycles round their messages. The fallback and the last sweep do not.
+    ring = dataclasses.replace(chain.ring, wire=options.border if chain.ring.size > 1 else None)
+    hierarchy = _hierarchy(options, dataclasses.replace(chain, ring=ring))
     iterate = _first_iterate(options, hierarchy, guess)
     stopping = _iteration.Stopping(
         options.max_iterations,
@@ -42,9 +47,9 @@ def run(options: MGRIT, chain: Chain, guess: Leaves | None) -> Outcome:
         if options.on_failure == "ignore" and not options.final_relaxation:
             # These points are kept whatever their residual, so the last sweep can measure it.
             finished = chain.finish(chain.incoming(points), points)
-        size = residual(
-            chain, stopping.norm, points, finished[0] if finished else hierarchy.relax(points)
-        )
+            size = residual(chain, stopping.norm, points, finished[0])
+        else:
+            size = residual(hierarchy.chain, stopping.norm, points, hierarchy.relax(points))
         history = jnp.append(sizes, size)[1:]
         progress = Progress(jnp.int32(options.max_iterations), history, size, size == 0)
 
@@ -65,10 +70,10 @@ def _hierarchy(options: MGRIT, chain: Chain) -> Hierarchy:
     factors, levels = options._factors(chain.depth), []
     for level in range(len(options._coarsenings(chain.depth)) + 1):
         span = math.prod(factors[:level])
-        length = chain.length // span
+        length, rule = chain.length // span, options._rule(level)
         levels.append(
             Level(
-                RULES[at_level(options.coarse, level - 1)](chain, span) if level else chain.step,
+                coarse_step(rule, chain, span) if level else chain.step,
                 length,
                 factors[level] if level < len(factors) else length,
                 options._c_relaxations(level),
@@ -76,7 +81,12 @@ def _hierarchy(options: MGRIT, chain: Chain) -> Hierarchy:
                 options._keeps_images(level),
             )
         )
-    return Hierarchy(chain, tuple(levels), options.cycle == "F", options.coarsest == "solve")
+    sweep: Sweep | None = functools.partial(levels[-1].relayed, chain)
+    if options.coarsest == "relax":
+        sweep = None
+    elif rule == "spread" and chain.ring.size > 1:
+        sweep = spread_sweep(chain, span)
+    return Hierarchy(chain, tuple(levels), options.cycle == "F", sweep)
 
 
 def _first_iterate(options: MGRIT, hierarchy: Hierarchy, guess: Leaves | None) -> Iterate:

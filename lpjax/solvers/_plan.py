@@ -11,6 +11,7 @@ from lpjax.solvers import _cost, _options
 from lpjax.solvers._coarse import RULES
 from lpjax.solvers._layout import lay_out
 from lpjax.solvers._mgrit import MGRIT
+from lpjax.solvers._microbatches import batch_size
 from lpjax.solvers._problem import Problem
 from lpjax.solvers._serial import Serial
 from lpjax.solvers._state import PyTree, is_continuous
@@ -103,8 +104,8 @@ def plan(
     you have them: fresh ones need fewer cycles, and flatter MGRIT.
 
     Args:
-        step, params, u0, t_final: as for `solve`. Axis 0 of `u0` is taken to be the batch, which
-            a pipeline splits.
+        step, params, u0, t_final: as for `solve`. Axis 0 of `u0` is the batch, which a pipeline
+            splits if the step lets it.
         loss: a scalar function of the final state; by default a squared distance.
         gradient_error: the relative error of the weights' gradient to reach, in the 2-norm.
         factor: as for `MGRIT`.
@@ -124,11 +125,14 @@ def plan(
     cycles = {rule: trials.cycles(solver, gradient_error) for rule, solver in solvers.items()}
     vectorize = problem.layout.forward.schedule.vectorize
     times = trials.layer_times(problem.workload.depth, problem.dt, vectorize)
-    batch = min((x.shape[0] if x.ndim > 1 else 1) for x in problem.state)
+    coupled = problem.step.coupling(problem.layers, problem.state, problem.dt)
+    batch = 1 if coupled else batch_size(problem.state)
 
     def forecast(devices: int) -> Forecast:
         model = Model(dataclasses.replace(problem.workload, devices=devices), times)
         mgrit = [model.mgrit(solvers[rule], count) for rule, count in cycles.items() if count]
+        if devices > 1 and (count := cycles.get("sum")):  # "spread" has the same iterates
+            mgrit.append(model.mgrit(dataclasses.replace(solvers["sum"], coarse="spread"), count))
         return Forecast(devices, model.serial(), model.pipeline(batch), min(mgrit, default=None))
 
     return Plan(gradient_error, cycles, tuple(map(forecast, _DEVICE_COUNTS)))
@@ -181,10 +185,11 @@ class Model:
         return self.times.batched / self.times.forward
 
     def _gradient(self, forward: _cost.Tally, adjoint: _cost.Tally, block: int) -> float:
-        message = _cost.machine(self.workload.platform).message_seconds(self.workload.state_bytes)
+        nominal = _cost.machine(self.workload.platform).prices(self.workload)
 
         def prices(step: float) -> _cost.Prices:
-            return _cost.Prices(step * (1 - self._work_share), step * self._work_share, message)
+            work = step * self._work_share
+            return nominal._replace(dependent=step - work, evaluation=work)
 
         sweeps = prices(self.times.forward).of(forward) + prices(self.times.backward).of(adjoint)
         return sweeps + block * self.times.weight_gradient
@@ -201,4 +206,7 @@ class Model:
         states += sum(
             _POINT_ARRAYS * block // factor for factor in solver._factors(workload.depth)[:1]
         )
-        return 2 * block * workload.weight_bytes + states * workload.state_bytes
+        spread = "spread" in solver._coarse_rules() and workload.devices > 1
+        dealt = spread * (block + -block % workload.devices)
+        weights, states = 2 * block + dealt, states + 2 * dealt
+        return weights * workload.weight_bytes + states * workload.state_bytes

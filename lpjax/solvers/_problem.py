@@ -1,6 +1,8 @@
 """A checked call of `solve`: from the caller's pytrees to the devices and back."""
 
 import dataclasses
+import warnings
+from collections.abc import Hashable
 from typing import Any
 
 import jax
@@ -10,14 +12,18 @@ from jax.sharding import Mesh
 
 from lpjax.solvers import _inputs, _warm_start
 from lpjax.solvers._chain import indices
+from lpjax.solvers._coarse import stand_in
 from lpjax.solvers._derivatives import refuse_forward_mode
 from lpjax.solvers._devices import Ring, distribute, manual_axes, unsplit, vary, varying_axes
 from lpjax.solvers._interface import Progress, Solver
 from lpjax.solvers._layout import Layout, common_mesh, lay_out
+from lpjax.solvers._microbatches import Split, batch_size
+from lpjax.solvers._pipeline import Pipeline
 from lpjax.solvers._propagate import Guesses, Report, Setting, propagate
 from lpjax.solvers._residual import residual_dtype
 from lpjax.solvers._solution import Solution
 from lpjax.solvers._state import Leaves, PyTree, is_continuous, row, rows, select_rows
+from lpjax.solvers._step import Operands, Step
 from lpjax.solvers._tracing import StepFunction, UserStep, check_signature
 from lpjax.solvers._workload import Workload
 
@@ -33,6 +39,7 @@ class Problem:
     mesh: Mesh | None
     axis: str
     save_states: bool
+    coupling: str | None  # why the batch cannot be split, if that was asked
 
     @staticmethod
     def pose(
@@ -74,8 +81,15 @@ class Problem:
         state = vary(state, axes)
         devices = 1 if mesh is None else mesh.shape[axis]
         workload = Workload.of(traced, layers, state, devices)
+        coupling = None
+        if devices > 1 and (solver._may_split_batch() or adjoint._may_split_batch()):
+            coupling = user_step.coupling(layers, state, dt) if batch_size(state) > 1 else None
+            workload = dataclasses.replace(workload, examples=1 if coupling else batch_size(state))
         layout = lay_out(solver, adjoint, workload, save_states)
-        return Problem(user_step, layers, state, dt, workload, layout, mesh, axis, save_states)
+        _warn_of_whole_batch((solver, adjoint), layout, workload, coupling)
+        return Problem(
+            user_step, layers, state, dt, workload, layout, mesh, axis, save_states, coupling
+        )
 
     def solve(
         self,
@@ -120,6 +134,9 @@ class Problem:
             first_layer = lax.stop_gradient(rows(unsplit(layers), slice(1)))
             layers = [jnp.pad(x, [(0, padding)] + [(0, 0)] * (x.ndim - 1)) for x in unsplit(layers)]
         probe_points, probe_progress = probe or (None, None)
+        split = Split.of(state, self.layout.microbatches)
+        if split.count > 1:
+            state = split.apart(state)
         (states, points), (final, progress) = distribute(
             self._on_device,
             self.mesh,
@@ -128,6 +145,8 @@ class Problem:
             shared=(state, dt, first_layer, probe_progress),
         )
         states, points = unsplit((states, points))
+        if split.count > 1:
+            final, states = split.together(final), states and jax.vmap(split.together)(states)
         if states is not None:
             pairs = zip(rows(states, slice(depth)), final, strict=True)
             states = self.step.state.build([jnp.concatenate([xs, x[None]]) for xs, x in pairs])
@@ -141,8 +160,7 @@ class Problem:
             length = len(layers[0])
             real = ring.position * length + indices(length) < self.layout.depth
             layers = select_rows(real, layers, row(first_layer, 0))
-        # Traced afresh, because a program is tied to the mesh context that it was traced in.
-        step, operands = self.step.trace(layers, state, dt)
+        step, operands = self._trace(layers, state, dt)
         *closure, dt = operands.shared
         operands = refuse_forward_mode(operands._replace(shared=[*ring.share(closure), dt]))
         probe = None if probe_progress is None else Report(probe_points, probe_progress)
@@ -152,7 +170,35 @@ class Problem:
         )
         setting = Setting(step, self.layout, ring, self.save_states, vmapped)
         final, states, report = propagate(setting, operands, guesses, probe)
+        if states is not None and self.layout.microbatches > 1:
+            states = [x.swapaxes(0, 1) for x in states]
         return (states, report.points), (final, report.progress)
+
+    def _trace(self, layers: Leaves, state: Leaves, dt: Array) -> tuple[Step, Operands]:
+        """Traced afresh, because a program is tied to the mesh context that it was traced in."""
+        if self.layout.microbatches > 1:
+            step, operands = self.step.trace(layers, row(state, 0), dt)
+            return step, operands._replace(state=vary(state, varying_axes(operands.state)))
+        functions: dict[Hashable, StepFunction] = {
+            rule: function
+            for each in (self.layout.forward, self.layout.adjoint)
+            for rule in each.method._coarse_rules()
+            if (function := stand_in(rule, self.step.function)) is not None
+        }
+        return self.step.with_stand_ins(*self.step.trace(layers, state, dt), functions)
+
+
+def _warn_of_whole_batch(
+    solvers: tuple[Solver, Solver], layout: Layout, workload: Workload, coupling: str | None
+) -> None:
+    asked = any(isinstance(s, Pipeline) and s.microbatches > 1 for s in solvers)
+    if asked and layout.microbatches == 1 and (coupling or workload.examples > 1):
+        reason = coupling or "the other pass is solved by MGRIT, which needs it whole"
+        warnings.warn(
+            f"Pipeline does not split the batch, because {reason}. The result is exact, but the "
+            "devices take turns.",
+            stacklevel=4,
+        )
 
 
 def assemble(

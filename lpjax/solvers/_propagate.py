@@ -135,7 +135,8 @@ def _forward_chain(
     setting: Setting, step: Step, operands: Operands, taped: bool = False
 ) -> Forward:
     layout = setting.layout
-    return Forward(step, *operands, layout.depth, setting.ring, layout.forward.schedule, taped)
+    schedule, count = layout.forward.schedule, layout.microbatches
+    return Forward(step, *operands, layout.depth, setting.ring, schedule, count, taped)
 
 
 def _propagated(setting: Setting, outcome: Outcome) -> Propagated:

@@ -8,7 +8,8 @@ from jax import Array
 
 from lpjax.solvers._chain import Chain, indices, left_ends
 from lpjax.solvers._devices import largest, manual_axes
-from lpjax.solvers._state import Leaves, is_continuous, precision
+from lpjax.solvers._state import Leaves, is_continuous, precision, row, select, set_row
+from lpjax.solvers._wire import rounded
 
 RELATIVE_NORMS = ("elementwise", "relative")
 NORMS = (*RELATIVE_NORMS, "l1", "l2", "max")
@@ -34,6 +35,11 @@ def residual(chain: Chain, norm: str, points: Leaves, ends: Leaves) -> Array:
     real = jnp.broadcast_to(chain.is_real((indices(count) + 1) * factor - 1), count)
     squares = jnp.zeros(count, dtype)
     lefts = left_ends(chain.incoming(points), points) if norm == "elementwise" else points
+    if chain.ring.wire is not None:
+        # The next device started from a rounded copy of the last point, so that is its jump.
+        last = row(points, count - 1)
+        is_sent = chain.ring.position < chain.last_device
+        points = set_row(points, count - 1, select(is_sent, rounded(last, chain.ring.wire), last))
     for leaves in zip(lefts, points, ends, strict=True):
         if leaves[0].size:
             leaf = _squared_jumps(norm, *(x.reshape(count, -1) for x in leaves))

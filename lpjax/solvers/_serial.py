@@ -11,8 +11,26 @@ from lpjax.solvers._residual import residual_dtype
 from lpjax.solvers._state import Leaves, row
 
 
+class ExactMethod(Method):
+    """A method that takes each layer once, in order."""
+
+    def __post_init__(self) -> None:
+        _options.check_switch("recompute", self.recompute)
+        _options.check_switch("vectorize", self.vectorize)
+        _options.check_mesh(self.mesh, self.axis)
+
+    def _factors(self, depth: int) -> tuple[int, ...]:
+        return ()
+
+    def _most_sweeps(self) -> int:
+        return 1
+
+    def _history_length(self) -> int:
+        return 0
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Serial(Method):
+class Serial(ExactMethod):
     """One layer after another, exactly: what `lax.scan` computes, with a leaner backward pass.
 
     Args:
@@ -29,20 +47,6 @@ class Serial(Method):
     vectorize: bool | None = None
     mesh: Mesh | None = None
     axis: str = "layers"
-
-    def __post_init__(self) -> None:
-        _options.check_switch("recompute", self.recompute)
-        _options.check_switch("vectorize", self.vectorize)
-        _options.check_mesh(self.mesh, self.axis)
-
-    def _factors(self, depth: int) -> tuple[int, ...]:
-        return ()
-
-    def _most_sweeps(self) -> int:
-        return 1
-
-    def _history_length(self) -> int:
-        return 0
 
     def _run(self, chain: Chain, guess: Leaves | None) -> Outcome:
         return sweep(chain)

@@ -34,7 +34,7 @@ def solve(
         u0: the input state, a pytree.
         t_final: `dt` is `t_final / depth`, or 1 without it.
         times: in place of `t_final`, the time of each of the `depth + 1` states, for uneven steps.
-        solver: `Serial`, `MGRIT` or `Auto`.
+        solver: `Serial`, `MGRIT`, `Pipeline` or `Auto`.
         adjoint: the solver of the backward pass; by default the same.
         guess: an earlier solution to start from. It helps if it has saved states or comes from
             an `MGRIT` whose finest factor divides this one's; otherwise the solve starts cold.

@@ -66,6 +66,10 @@ def row(tree: PyTree, index: Index) -> PyTree:
     )
 
 
+def set_row(tree: PyTree, index: Index, new: PyTree) -> PyTree:
+    return jax.tree.map(lambda xs, x: lax.dynamic_update_index_in_dim(xs, x, index, 0), tree, new)
+
+
 def rows(tree: PyTree, which: slice) -> PyTree:
     return jax.tree.map(lambda x: lax.slice_in_dim(x, *which.indices(len(x))), tree)
 

@@ -1,7 +1,7 @@
 """A traced step, and the linearisations of it that the adjoint needs."""
 
 import functools
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -30,7 +30,7 @@ _COLLECTIVES = (
 
 
 class Operands(NamedTuple):
-    """The arguments of one layer. `shared` is the step's closure, followed by `dt`."""
+    """The arguments of one layer. `shared` is what the step closes over, followed by `dt`."""
 
     shared: Leaves
     weights: Leaves
@@ -43,6 +43,8 @@ class Step:
     Args:
         uneven: the last of the weights is the layer's own step size, which `dt` multiplies.
         wanted: which operands get a gradient; known only once the solve is being differentiated.
+        offset: for a stand-in, where its closure begins among the shared operands.
+        stand_ins: the steps that take this one's place on coarse levels, by their coarse rule.
 
     Attributes:
         advance: `(operands, span=1)`, the state after a step of size `span * dt`.
@@ -51,8 +53,17 @@ class Step:
         pull_afresh: `(operands, cotangent, span=1)`, the state's cotangent, without a tape.
     """
 
-    def __init__(self, jaxpr: core.Jaxpr, platform: str, uneven: bool, wanted: Any = None) -> None:
+    def __init__(
+        self,
+        jaxpr: core.Jaxpr,
+        platform: str,
+        uneven: bool,
+        wanted: Any = None,
+        offset: int | None = None,
+        stand_ins: Mapping[Hashable, "Step"] | None = None,
+    ) -> None:
         self.jaxpr, self.platform, self.uneven, self.wanted = jaxpr, platform, uneven, wanted
+        self.offset, self.stand_ins = offset, stand_ins or {}
         self.advance = self._traced_once(self._evaluate)
         self.record = self._traced_once(self._record)
         self.pull = self._traced_once(self._pull)
@@ -60,7 +71,12 @@ class Step:
 
     def differentiated(self, shared: list[bool], weights: list[bool], state: Leaves) -> "Step":
         wanted = Operands(shared, weights, [is_continuous(x) for x in state])  # type: ignore
-        return Step(self.jaxpr, self.platform, self.uneven, wanted)
+        others = {k: s.differentiated(shared, weights, state) for k, s in self.stand_ins.items()}
+        return Step(self.jaxpr, self.platform, self.uneven, wanted, self.offset, others)
+
+    @property
+    def is_stand_in(self) -> bool:
+        return self.offset is not None
 
     def pull_all(self, operands: Operands, cotangents: Leaves) -> Operands:
         """`pull` for stacked layers and states at once. Shared operands get the sum."""
@@ -69,12 +85,8 @@ class Step:
 
     def coupled_axes(self) -> frozenset[Hashable]:
         """The named axes that the step itself communicates over, or reads its place on."""
-        axes: set[Hashable] = set()
-        for equation in equations(self.jaxpr):
-            if equation.primitive.name.startswith(_COLLECTIVES):
-                names = equation.params.get("axes", equation.params.get("axis_name"))
-                axes.update(names if isinstance(names, tuple) else [names])
-        return frozenset(axis for axis in axes if not isinstance(axis, int))
+        steps = self, *self.stand_ins.values()
+        return frozenset().union(*(_free_axes(step.jaxpr) for step in steps))
 
     def _traced_once(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """A cycle calls each form of the step from many places, and `jit` shares their trace."""
@@ -86,7 +98,8 @@ class Step:
         return jax.jit(tuned, static_argnames="span")
 
     def _evaluate(self, operands: Operands, span: int = 1) -> Leaves:
-        *closure, dt = operands.shared
+        *closures, dt = operands.shared
+        closure = closures[self.offset :][: len(self.jaxpr.constvars)]
         dt = dt if span == 1 else dt * span
         return jax.core.eval_jaxpr(self.jaxpr, closure, *operands.weights, *operands.state, dt)
 
@@ -120,6 +133,18 @@ class Step:
         wanted = Operands(*map(pick, operands, self.wanted))
         _, pullback, state = jax.vjp(of_wanted, wanted, has_aux=True)
         return state, pullback
+
+
+def _free_axes(jaxpr: core.Jaxpr) -> set[Hashable]:
+    """The axes of a program's collectives, but for those of its own `shard_map`s."""
+    axes: set[Hashable] = set()
+    for equation in jaxpr.eqns:
+        if equation.primitive.name.startswith(_COLLECTIVES):
+            names = equation.params.get("axes", equation.params.get("axis_name"))
+            axes.update(names if isinstance(names, tuple) else [names])
+        for inner in core.jaxprs_in_params(equation.params):
+            axes |= _free_axes(inner) - set(equation.params.get("newly_manual_axes", ()))
+    return {axis for axis in axes if not isinstance(axis, int)}
 
 
 def _is_costly(primitive: core.Primitive, *_: Any, **__: Any) -> bool:

@@ -6,22 +6,24 @@ closures through a custom VJP.
 
 import dataclasses
 import inspect
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
+from lpjax.solvers._coupling import coupling
 from lpjax.solvers._devices import unsplit, vary, varying_axes
 from lpjax.solvers._inputs import Structure, flatten, strongly_typed
+from lpjax.solvers._microbatches import batched_leaves
 from lpjax.solvers._state import Leaves, PyTree, row
 from lpjax.solvers._step import Operands, Step
 
 StepFunction = Callable[[PyTree, PyTree, Any], PyTree]
 
 
-def check_signature(step: Any) -> None:
+def check_signature(step: Any, name: str = "step") -> None:
     if not callable(step):
         raise TypeError(f"step must be a function step(p, u, dt), not {type(step).__name__}.")
     try:
@@ -30,8 +32,8 @@ def check_signature(step: Any) -> None:
         pass  # Some built-in callables have no signature to check.
     except TypeError as error:
         raise TypeError(
-            f"step must be a function step(p, u, dt) of a layer's weights, the state and the step "
-            f"size, in that order: {error}."
+            f"{name} must be a function step(p, u, dt) of a layer's weights, the state and the "
+            f"step size, in that order: {error}."
         ) from None
 
 
@@ -82,6 +84,28 @@ class UserStep:
                     shared, layers, state
                 )
             axes = reached
+
+    def with_stand_ins(
+        self, step: Step, operands: Operands, functions: Mapping[Hashable, StepFunction]
+    ) -> tuple[Step, Operands]:
+        """Add the caller's coarse steps. They only speed the cycles, so they get no gradient."""
+        (*closures, dt), others = operands.shared, {}
+        for rule, function in functions.items():
+            try:
+                other, its = dataclasses.replace(self, function=function).trace(*operands[1:], dt)
+            except (TypeError, ValueError) as error:
+                kind = TypeError if isinstance(error, TypeError) else ValueError
+                raise kind(f"coarse={rule!r} does not suit this state: {error}") from error
+            others[rule] = Step(other.jaxpr, self.platform, self.uneven, offset=len(closures))
+            closures += lax.stop_gradient(its.shared[:-1])
+        step = Step(step.jaxpr, self.platform, self.uneven, stand_ins=others)
+        return step, operands._replace(shared=[*closures, dt])
+
+    def coupling(self, layers: Leaves, state: Leaves, dt: Array) -> str | None:
+        """Why the batch cannot be split into micro-batches, or None if it can."""
+        return coupling(
+            lambda u: self._apply(row(unsplit(layers), 0), u, dt), state, batched_leaves(state)
+        )
 
     def _apply(self, weights: Leaves, state: Leaves, dt: Array) -> Leaves:
         if self.uneven:

@@ -39,6 +39,7 @@ class Workload:
     is_simple: bool  # a short program of operations whose cost the sizes here describe
     is_smooth: bool  # so that its tape holds floats, and not only masks
     eps: float  # of the most precise leaf of the state
+    examples: int = 1  # that can go through the layers apart from each other
 
     @staticmethod
     def of(step: Step, layers: Leaves, state: Leaves, devices: int) -> "Workload":
