@@ -20,7 +20,7 @@ from lpjax.solvers._measures import relative_error
 from lpjax.solvers._trials import Trials
 
 GRADIENT_ERROR = 1e-2
-RTOL = 1e-2
+RTOL = 1e-3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,7 +30,11 @@ class Trained:
     network: Network
     mesh: Mesh
     params: Params
-    u0: jax.Array
+    seed: int
+
+    @property
+    def u0(self) -> jax.Array:
+        return self.network.inputs(seed=self.seed)
 
     def gradient(self, solver: lpjax.Solver, adjoint: lpjax.Solver) -> lpjax.Gradient:
         def misfit_of(params: Params, solve: Any) -> jax.Array:
@@ -46,6 +50,7 @@ class Trained:
     def row(self, method: str, cycles: Sequence[int], tally: Tally, error: float | None) -> Row:
         return {
             "width": self.network.shape[-1],
+            "input": self.seed,
             "method": method,
             "forward_cycles": cycles[0],
             "adjoint_cycles": cycles[1],
@@ -117,9 +122,9 @@ def borders(case: Trained, device_counts: Sequence[int]) -> list[Row]:
 
 def plot_rules(rows: Sequence[Row]) -> Figure:
     figure, panels = _study.panels(2, sharey=True)
-    narrowest = next(iter(_study.groups(rows, "width").values()))
+    first = next(iter(_study.groups(rows, "input").values()))
     for axes, key in zip(panels, ("evaluations", "messages"), strict=True):
-        axes.barh(*_study.columns(narrowest[::-1], "method", key))
+        axes.barh(*_study.columns(first[::-1], "method", key))
         axes.set(xlabel=f"{key} on the critical path of a gradient (counted)")
     return figure
 
@@ -139,8 +144,11 @@ def main(argv: Sequence[str] | None = None) -> list[Row]:
     devices = 4 if options.quick else 32
     split_cpu(devices)
     mesh = Mesh(jax.devices()[:devices], ("layers",))
-    networks = [Network(devices**2, (1, width)) for width in ((4,) if options.quick else (16, 64))]
-    cases = [Trained(net, mesh, net.trained_weights(), net.inputs()) for net in networks]
+    cases = []
+    for width, seeds in ({4: [0]} if options.quick else {16: [0, 1], 64: [2]}).items():
+        network = Network(devices**2, (1, width))
+        params = network.trained_weights()
+        cases += [Trained(network, mesh, params, seed) for seed in seeds]
     others = () if options.quick else ("identity", "inject")
     rows = [row for case in cases for row in rules(case, others)]
     _study.show(rows)
