@@ -98,7 +98,7 @@ def _columns(table: Table, path: str, inputs: Sequence[Sequence[str]]) -> list[i
         if table.width != len(inputs):
             raise ValueError(
                 f"{path} has {table.width} columns and no header, but the network has "
-                f"{len(inputs)} inputs; add a header that names them, starting with {inputs[0][0]!r}"
+                f"{len(inputs)} inputs; add a header with their names, such as {inputs[0][0]!r}"
             )
         return list(range(table.width))
     owners: dict[int, str] = {}

@@ -91,7 +91,7 @@ class Table:
         found = [i for i in alike if header.cells[i] == column] or alike
         place = f"{self._path}, line {header.line}"
         if not found:
-            shown = ", ".join(f"{name!r:.40}" for name in header.cells[:12])
+            shown = ", ".join(repr(name[:40]) for name in header.cells[:12])
             more = ", ..." * (self.width > 12)
             raise ValueError(f"{place}: no column is called {column!r}; there are {shown}{more}")
         if len(found) > 1:
@@ -133,9 +133,9 @@ class Table:
         for place, cell in enumerate(cells):
             marks = numerals.marks(cell)
             if not marks:
-                problem = f"{cell!r:.40} is not a finite number" if cell else "the cell is empty"
+                problem = f"{cell[:40]!r} is not a finite number" if cell else "the cell is empty"
             elif mark and mark not in marks:
-                problem = f"{cell!r:.40} does not have the table's decimal mark, {mark!r}"
+                problem = f"{cell[:40]!r} does not have the table's decimal mark, {mark!r}"
             elif not grouped and not (mark and mark in cell) and numerals.is_unclear(cell):
                 problem = (
                     f"the mark in {cell!r} may set off decimals or thousands; give the decimal "
@@ -145,7 +145,7 @@ class Table:
                 yield value
                 continue
             else:
-                problem = f"{cell!r:.40} is too large"
+                problem = f"{cell[:40]!r} is too large"
             row, column = divmod(place, len(indices))
             raise self._fault(row, indices[column], problem)
 
@@ -166,7 +166,7 @@ class Table:
         return dict(positions)
 
     def _fault(self, row: int, index: int, problem: str) -> ValueError:
-        name = f" ({self.names[index]!r:.40})" if self.names else ""
+        name = f" ({self.names[index][:40]!r})" if self.names else ""
         place = f"line {self._layout.rows[row].line} (row {row + 1}), column {index + 1}{name}"
         return ValueError(f"{self._path}, {place}: {problem}")
 

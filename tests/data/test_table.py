@@ -68,6 +68,8 @@ def test_without_a_header(read, content):
 def test_one_row_one_column_and_a_column_of_labels(read):
     assert read("1,2,3").numbers().tolist() == [[1, 2, 3]]
     assert read("x\n1.5\n2").numbers(["x"]).tolist() == [[1.5], [2]]
+    assert len(read("a,b,x\nA,B,1\n1,2,3\n4,5,6\n")) == 3
+    assert read("Title\n1,cat\n2,dog\n").names is None
     table = read("cat,1\n#ff0000,2\n")
     assert table.names is None and table.text(0) == ["cat", "#ff0000"]
 
@@ -103,6 +105,7 @@ def test_a_mark_that_may_set_off_thousands_is_not_guessed(read, content):
         ("x,y\n1,2\n3\n", "2 columns, but line 3 has 1"),
         ("x,y\n1,2,3\n4,5,6\n", "line 1 has 2 names"),
         ('x,y,z\n1,2,"a\n3,4,b\n5,6,c\n', "quote opens on line 2"),
+        ("0,1,2\n.5,.5,.5\n.1,.2,.3\n", "line 1 may number the columns"),
         ("x,y\n", "no rows below line 1"),
         ("\n", "no table"),
         (b"PK\3\4\0\0", "not plain text"),

@@ -24,15 +24,16 @@ _FUNCTIONS: list[tuple[Any, str]] = [
     (jax.nn.sigmoid, "sigmoid"),
     (jnp.tanh, "tanh"),
 ]
+_OUTPUTS = {id(getattr(m, name)): name for m in (layers, jax.nn) for name in ("softmax", "sigmoid")}
 
 
 def write_layers(weights: Element, network: TMVANetwork) -> str:
-    """Add the layers to `weights`. Returns the output function, which a last softmax becomes."""
+    """Add the layers to `weights`. Returns the output function, which the last of them may become."""
     writer = _Writer(weights, network.input_shape, precision(network.params))
     parts, output = list(_parts(network.model, network.params, network.state)), network.output
-    if output == "identity" and parts[-1][1] in (layers.softmax, jax.nn.softmax):
-        if len(network.model.output_shape(network.input_shape)) == 1:
-            parts, output = parts[:-1], "softmax"
+    is_flat = len(network.model.output_shape(network.input_shape)) == 1
+    if output == "identity" and is_flat and (last := _OUTPUTS.get(id(parts[-1][1]))):
+        parts, output = parts[:-1], last
     for name, layer, params, state in parts:
         with _xml.within(f"layer {name!r}"):
             writer.add(layer, params, state)

@@ -1,0 +1,116 @@
+"""Telling a table's header from the titles above it and the rows below."""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from lpjax.data._table_numbers import is_missing, marks
+
+# The first rows decide the layout: this many, or fewer if they are very long.
+SAMPLE_ROWS = 100
+_SAMPLE_CELLS = 20_000
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+    def extent(self) -> int:
+        """The length without the empty cells at the end."""
+        return next(n for n in range(len(self.cells), 0, -1) if self.cells[n - 1])
+
+
+def sample(rows: Iterable[Row]) -> list[Row]:
+    chosen, cells = [], 0
+    for row in itertools.islice(rows, SAMPLE_ROWS):
+        chosen.append(row)
+        cells += len(row.cells)
+        if cells > _SAMPLE_CELLS and len(chosen) >= 10:
+            break
+    return chosen
+
+
+def usual_length(rows: list[Row]) -> int:
+    """The commonest length among the rows with numbers, then among all, then the latest."""
+    rows = sample(rows)[::-1]
+    with_numbers = Counter(len(row.cells) for row in rows if any(map(marks, row.cells)))
+    of_all = Counter(len(row.cells) for row in rows)
+    return max(of_all, key=lambda length: (with_numbers[length], of_all[length]))
+
+
+def find_header(rows: list[Row]) -> tuple[Row | None, int]:
+    """Return the header and the index of the first row of data. Above them are titles."""
+    rows = sample(rows)
+    length = usual_length(rows)
+    full = [row for row in rows if len(row.cells) == length]
+    columns = list(zip(*(row.cells for row in full[len(full) // 2 :]), strict=True))
+    used = [i for i, column in enumerate(columns) if any(column)]
+    numeric = [i for i in used if _mostly_numbers(columns[i])]
+    if not numeric:  # Nothing tells names from values.
+        return full[0], rows.index(full[0]) + 1
+
+    def filled(row: Row, columns: list[int]) -> list[str]:
+        return [row.cells[i] for i in columns if i < len(row.cells) and row.cells[i]]
+
+    def share_of_values(row: Row) -> float:
+        cells = filled(row, numeric)
+        return sum(bool(marks(cell)) or is_missing(cell) for cell in cells) / max(len(cells), 1)
+
+    def is_header(row: Row) -> bool:
+        # An index column often has no name.
+        named = 2 * len(filled(row, used)) > len(used) or (len(used) == 2 and not row.cells[0])
+        fits = numeric[-1] < row.extent() and len(row.cells) <= length + 1
+        return named and fits and share_of_values(row) < 0.5
+
+    def is_complete(row: Row) -> bool:
+        return len(row.cells) == length and all(marks(row.cells[i]) for i in numeric)
+
+    first = next((i for i, row in enumerate(rows) if is_complete(row)), len(rows) - 1)
+    if candidates := [row for row in reversed(rows[:first]) if is_header(row)]:
+        header = min(candidates, key=share_of_values)
+        return header, rows.index(header) + 1
+    return None, next((i for i in range(first) if share_of_values(rows[i]) >= 0.5), first)
+
+
+def _mostly_numbers(column: tuple[str, ...]) -> bool:
+    cells = [cell for cell in column if not is_missing(cell)]
+    return 2 * sum(bool(marks(cell)) for cell in cells) >= len(cells) > 0
+
+
+def commented_header(comments: list[Row], first_line: int, width: int) -> Row | None:
+    """The names in the last comment above the rows, which is where `numpy.savetxt` puts them."""
+    for line, (first, *others) in [row for row in comments if row.line < first_line][-1:]:
+        first = first.lstrip("#%/").strip()
+        names = [first, *others] if first or len(others) < width else others
+        if len(names) == 1:
+            names = first.split()
+        if len(names) == width and not any(map(marks, names)):
+            return Row(line, names)
+    return None
+
+
+def check_no_header(above: list[Row], rows: list[Row], delimiter: str, width: int) -> None:
+    """Raise if a table that seems to have no header may have one after all."""
+    first, *others = sample(rows)
+    counting = [cell for cell in first.cells if marks(cell)]
+    if len(counting) > 2 and counting == list(map(str, range(len(counting)))) and len(others) > 1:
+        whole = (cell.lstrip("+-").isdigit() for row in others for cell in row.cells)
+        if not any(whole):
+            raise ValueError(
+                f"line {first.line} may number the columns or be a row; delete it, or put names "
+                "in a header"
+            )
+    if not above:
+        return
+    line, title = above[-1]
+    names = sum(map(bool, title))
+    is_prose = any(" " in cell or marks(cell) for cell in title)
+    if names > 1 and (delimiter != " " or abs(names - width) == 1) and not is_prose:
+        raise ValueError(f"line {line} has {names} names, but the rows have {width} columns")
+    whole = (cell.lstrip("+-").isdigit() for row in rows for cell in row.cells)
+    if (delimiter, width, len(title)) == (",", 2, 1) and all(whole):
+        raise ValueError(
+            f"line {first.line} may hold two numbers or one with a decimal comma; name both "
+            "columns, or use decimal points"
+        )
