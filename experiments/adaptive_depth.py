@@ -97,7 +97,7 @@ def measure(settings: Settings) -> Iterator[Row]:
 
 def summarise(rows: Sequence[Row]) -> Iterator[Row]:
     for confidence, same in _study.groups(rows, "confidence").items():
-        depths = np.repeat(*_study.columns(same, "depth", "examples"))
+        depths = np.array([row["depth"] for row in same for _ in range(row["examples"])])
         correct, hit_bound = map(sum, _study.columns(same, "correct", "hit_bound"))
         low, median, high = np.quantile(depths, [0.1, 0.5, 0.9], method="nearest")
         yield {

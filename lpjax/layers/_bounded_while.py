@@ -38,12 +38,14 @@ def bounded_while(
     check_count("max_steps", max_steps, minimum=0)
     if max_steps > _MOST_STEPS:
         raise ValueError(f"max_steps must be at most {_MOST_STEPS}, got {max_steps}")
+    structure: Any
     named, structure = jax.tree.flatten_with_path(carry)
     names = [f"carry{jax.tree_util.keystr(path)}" for path, _ in named]
     leaves = [jnp.asarray(leaf) for _, leaf in named]
 
     def advance(params: Any, leaves: Leaves) -> Leaves:
-        results, found = jax.tree.flatten(body(params, structure.unflatten(leaves)))
+        found: Any
+        results, found = jax.tree.flatten(body(params, jax.tree.unflatten(structure, leaves)))
         if found != structure:
             raise TypeError(f"body must return a carry of structure {structure}, got {found}")
         return [jnp.asarray(result) for result in results]
@@ -53,7 +55,7 @@ def bounded_while(
         return [vary_alike(result, counter)[0] for result in results]
 
     def test(leaves: Leaves) -> Array:
-        return _as_flag(cond(structure.unflatten(leaves)))
+        return _as_flag(cond(jax.tree.unflatten(structure, leaves)))
 
     if any(jax.typeof(leaf).weak_type for leaf in leaves):
         leaves = list(map(_settle, leaves, jax.eval_shape(lambda: advance(params, leaves))))
@@ -75,7 +77,7 @@ def bounded_while(
         [*map(jnp.asarray, step.consts), counter],
         leaves,
     )
-    return WhileResult(structure.unflatten(leaves), steps, hit_bound)
+    return WhileResult(jax.tree.unflatten(structure, leaves), steps, hit_bound)
 
 
 def _vary_with(other: Array, leaf: Any) -> Any:

@@ -116,8 +116,8 @@ def _slot(trip: Array) -> Array:
 
 def _slots(max_steps: int) -> int:
     """One more than a bound on the digit sums of the trips."""
-    leading, *others = f"{max(max_steps - 1, 0):x}"
-    return int(leading, 16) + _LARGEST_DIGIT * len(others) + 1
+    digits = f"{max(max_steps - 1, 0):x}"
+    return int(digits[0], 16) + _LARGEST_DIGIT * len(digits[1:]) + 1
 
 
 def _checkpoint_before(trip: Array) -> Array:

@@ -84,7 +84,7 @@ def check_gradients(
         @jax.jit
         def evaluate(values: dict[int, Array]) -> Array:
             merged = [values.get(i, leaf) for i, leaf in enumerate(leaves)]
-            return _as_vector(function(*structure.unflatten(merged)))
+            return _as_vector(function(*jax.tree.unflatten(structure, merged)))
 
         result = np.asarray(evaluate(point))
         # Unequal weights, because a plain sum hides errors, as it does all of a softmax's.

@@ -74,9 +74,8 @@ def _projection(
     def update(updates: Any, state: Any, params: Any = None) -> tuple[Any, Any]:
         if params is None:
             raise ValueError(f"{name} needs the weights: call update(updates, state, params)")
-        weights, structure = jax.tree.flatten(params)
-        projected = map(project, structure.flatten_up_to(updates), weights, filters(params))
-        return structure.unflatten(projected), state
+        axes = jax.tree.unflatten(jax.tree.structure(params), filters(params))
+        return jax.tree.map(project, updates, params, axes), state
 
     return optax.GradientTransformation(init, update)
 

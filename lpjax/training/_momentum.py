@@ -85,9 +85,8 @@ def momentum_sgd(
             # Selected, because 0 times a gradient that is not finite would not be 0.
             return v if callable(setting[0]) else jnp.where(factor * rate == 0, 0, v)
 
-        weights, structure = jax.tree.flatten(params)
-        others = map(structure.flatten_up_to, (grads, state.velocity))
-        velocity = structure.unflatten(map(accelerate, weights, *others, settings(params)))
+        each = jax.tree.unflatten(jax.tree.structure(params), settings(params))
+        velocity = jax.tree.map(accelerate, params, grads, state.velocity, each)
         return velocity, MomentumState(optax.safe_increment(state.step), velocity)
 
     return optax.GradientTransformation(init, update)

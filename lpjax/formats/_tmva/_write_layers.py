@@ -28,7 +28,7 @@ _OUTPUTS = {id(getattr(m, name)): name for m in (layers, jax.nn) for name in ("s
 
 
 def write_layers(weights: Element, network: TMVANetwork) -> str:
-    """Add the layers to `weights`. Returns the output function, which the last of them may become."""
+    """Add the layers to `weights`. Returns the output function, which may be the last one."""
     writer = _Writer(weights, network.input_shape, precision(network.params))
     parts, output = list(_parts(network.model, network.params, network.state)), network.output
     is_flat = len(network.model.output_shape(network.input_shape)) == 1
@@ -45,8 +45,8 @@ def write_layers(weights: Element, network: TMVANetwork) -> str:
 
 def _parts(model: Sequential, params: Any, state: Any) -> Iterator[tuple[str, Any, Any, Any]]:
     model, params = model.unshare(params)
-    for before, node in zip((model.inputs[0], *model.nodes), model.nodes, strict=False):
-        if node.inputs != (before.name,):
+    for before, node in zip((model.inputs[0].name, *model.names), model.nodes, strict=False):
+        if node.inputs != (before,):
             raise ValueError(f"layer {node.name!r} must read the one before it, and no other")
         own = params.get(node.name, {}), state.get(node.name, {})
         if isinstance(node.layer, Sequential):
