@@ -70,10 +70,11 @@ def test_one_value_gives_the_shift_and_no_gradient():
     assert_close(found, (np.zeros((1, 3)), (SCALE_SHIFT[1:], VARIANCE / 2)))
 
 
-@pytest.mark.parametrize("mean", [1e4, -1e6])
-def test_is_accurate_in_float32_whatever_the_mean(mean):
+@pytest.mark.parametrize(("mean", "outlier"), [(1e4, 0), (-1e6, 0), (1e4, 100)])
+def test_is_accurate_in_float32_whatever_the_mean(mean, outlier):
     noise, g = np.random.default_rng(0).normal(size=(2, 16, 16, 16, 2)).astype(np.float32)
     x = noise + np.float32(mean)
+    x[:2] += outlier  # The examples from which the mean is first estimated.
 
     @jax.jit
     def with_gradient(x):

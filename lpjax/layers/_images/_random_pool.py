@@ -10,12 +10,12 @@ from jax import Array, lax
 from jax.typing import ArrayLike, DTypeLike
 
 from lpjax._checks import check_choice
-from lpjax.layers._activations import relu
 from lpjax.layers._arguments import Pair, vary_alike, widen
 from lpjax.layers._images._arguments import as_images, draw_key
 from lpjax.layers._images._pooling import Pool, average
 from lpjax.layers._images._windows import Grid, along, pool_grid
 from lpjax.layers._images._winners import largest, take
+from lpjax.layers._neurons import relu
 from lpjax.layers._protocols import Params, Shape
 
 WEIGHTS = ("uniform", "activation")

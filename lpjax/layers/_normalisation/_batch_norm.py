@@ -7,8 +7,8 @@ from jax import Array, lax
 from jax.typing import ArrayLike, DTypeLike
 
 from lpjax._checks import check_choice, check_positive
-from lpjax.layers._activations import relu
 from lpjax.layers._arguments import as_constant, as_floats, widen
+from lpjax.layers._neurons import relu
 from lpjax.layers._normalisation._standardise import by_batch, by_constants
 from lpjax.layers._protocols import Shape
 

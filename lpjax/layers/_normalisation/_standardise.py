@@ -11,14 +11,13 @@ from jax.custom_derivatives import CustomVJPPrimal
 
 
 class _Batch(NamedTuple):
-    """A batch whose mean is pivot + offset. Apart, the two hold digits that a sum would lose."""
+    """A batch's distances from a pivot near its mean, and their own small mean."""
 
-    x: Array
-    pivot: Array
+    distances: Array
     offset: Array
 
     def centred(self) -> Array:
-        return self.x - _per_channel(self.pivot, self.x) - _per_channel(self.offset, self.x)
+        return self.distances - _per_channel(self.offset, self.distances)
 
 
 def _per_channel(values: Array, x: Array) -> Array:
@@ -52,14 +51,20 @@ def by_batch(
 def _by_batch_forward(
     epsilon: float, axis_name: Hashable, x: Array, scale_shift: Array
 ) -> tuple[tuple[Array, Array, Array], tuple[_Batch, Array, Array]]:
-    # Sums of distances from one of the values stay accurate however large the mean is.
-    pivot = _across_devices(axis_name, x[(0,) * (x.ndim - 1)])
-    batch = _Batch(x, pivot, _mean_from_total(axis_name, _total(x - _per_channel(pivot, x)), x))
-    centred = batch.centred()
-    variance = _mean_from_total(axis_name, _total(centred * centred), x)
+    # The mean of an eighth of the batch lies within √8 deviations of the whole one's. Sums of
+    # distances from it therefore cancel little, however large the mean is.
+    part = x[: -(-len(x) // 8)]
+    pivot = _mean_from_total(axis_name, _total(part), part)
+    distances = x - _per_channel(pivot, x)
+    offset, mean_square = (
+        _mean_from_total(axis_name, _total(power), x)
+        for power in (distances, distances * distances)
+    )
+    batch = _Batch(distances, offset)
+    variance = jnp.maximum(mean_square - offset * offset, 0)
     inverse_deviation = lax.rsqrt(variance + epsilon)
     gain = scale_shift[0] * inverse_deviation
-    outputs = _affine(centred, gain, scale_shift[1]), pivot + batch.offset, variance
+    outputs = _affine(batch.centred(), gain, scale_shift[1]), pivot + offset, variance
     return outputs, (batch, inverse_deviation, gain)
 
 
@@ -70,11 +75,13 @@ def _by_batch_backward(
     cotangents: tuple[Array, Array, Array],
 ) -> tuple[Array, Array]:
     batch, inverse_deviation, gain = saved
-    g, centred = cotangents[0], batch.centred()
+    g = cotangents[0]
     # dx needs both of the weights' gradients, so they cost nothing more.
-    gradients = jnp.stack([_total(g * centred) * inverse_deviation, _total(g)])
+    dshift = _total(g)
+    dscale = (_total(g * batch.distances) - batch.offset * dshift) * inverse_deviation
+    gradients = jnp.stack([dscale, dshift])
     along_x, along_ones = _mean_from_total(axis_name, gradients, g)
-    explained = _affine(centred, along_x * inverse_deviation, along_ones)
+    explained = _affine(batch.centred(), along_x * inverse_deviation, along_ones)
     return (g - explained) * _per_channel(gain, g), gradients
 
 
