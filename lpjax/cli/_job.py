@@ -24,7 +24,7 @@ from lpjax.training import Run, train
 
 
 def carry_out(config: Config, folder: str, argv: list[str], *, resume: bool) -> int:
-    """Train into `folder`. `argv` is the command line, for any processes that have to be started."""
+    """Train into `folder`. `argv` is the command line for any processes that it starts."""
     with _terminable(), warnings.catch_warnings():
         warnings.showwarning = _show_warning
         Run(folder, resume=resume)  # Refuse a folder before waiting for other processes.

@@ -21,7 +21,7 @@ def is_member(config: Config) -> bool:
 
 
 def devices_each(config: Config, processes: int) -> int:
-    """Without `devices` and `data_parallel`, each process brings all it has, which on a CPU is 1."""
+    """Without `devices` and `data_parallel`, each process brings its own: on a CPU, one."""
     is_default = config.devices == config.data_parallel == 1
     return 1 if is_default else share(config.devices, config.data_parallel, processes)
 

@@ -38,7 +38,7 @@ def _read(path: Path) -> dict[str, Any]:
     """Every value by its dotted key; a group's own key holds the name of its option."""
     if not path.is_file():
         raise FileNotFoundError(
-            f"{path.parent} is not a run of lpjax train: it has no {path.name}."
+            f"{path.parent} has no {path.name}, so it is no run of lpjax train."
         )
     try:
         tree = OmegaConf.to_container(OmegaConf.load(path), resolve=False)

@@ -81,3 +81,35 @@ def test_a_batch_depends_only_on_the_seed_and_its_number(start):
 def test_bad_batching_fails_before_the_first_batch(args, message):
     with pytest.raises(ValueError, match=message):
         batches(NUMBERED, *args)
+
+
+@pytest.mark.parametrize(
+    ("task", "dtypes"), [("tokens", (np.int32, np.int32)), ("values", (np.float32, np.float32))]
+)
+def test_batches_keep_the_task_and_its_dtypes(task, dtypes):
+    batch = next(batches(Examples(np.ones((4, 2)), np.ones((4, 2), np.uint8), task), 3, seed=0))
+    assert (batch.task, batch.inputs.dtype, batch.labels.dtype) == (task, *dtypes)
+
+
+@pytest.mark.parametrize(
+    ("task", "inputs", "labels", "message"),
+    [
+        ("words", [[1]], [0], "unknown task 'words'"),
+        ("tokens", [[1, 2]], [0], "one shape"),
+        ("tokens", [[1, 2], [3, 0.5]], [[0, 0]] * 2, "input 1 has 0.5"),
+        ("tokens", [[1, 2]], [[0, -1]], "label 0 has -1"),
+        ("values", [[1], [2]], [0, 1], r"values of shape \(2, outputs\)"),
+        ("values", [[1], [2]], [[0], [np.inf]], "label 1 .* not finite"),
+    ],
+)
+def test_bad_tokens_and_values_are_refused(task, inputs, labels, message):
+    with pytest.raises(ValueError, match=message):
+        Examples(inputs, labels, task)
+
+
+def test_data_sets_have_one_task_and_as_many_outputs_as_values():
+    values = Examples([[1]], [[-5.0, 7.0]], "values")
+    with pytest.raises(ValueError, match=r"2 values for each example, but classes.* is 3"):
+        Dataset(values, values, 3)
+    with pytest.raises(ValueError, match="task 'classes', but validation examples 'values'"):
+        Dataset(NUMBERED, values, 11)

@@ -1,0 +1,92 @@
+"""Corrupt files, a full disk and diverged weights leave the last good checkpoint usable."""
+
+import resource
+import shutil
+
+import chex
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+
+from lpjax.training import Run, load_params, train
+from lpjax.training._checkpoints import save_checkpoint
+from lpjax.training._checksum import checksums
+from lpjax.training._state import State
+from tests.training.resumable import assert_same, go
+
+
+def largest_file(folder):
+    return max((p for p in folder.rglob("*") if p.is_file()), key=lambda p: p.stat().st_size)
+
+
+def flip(path, position):
+    data = bytearray(path.read_bytes())
+    data[position] ^= 1
+    path.write_bytes(data)
+
+
+def test_truncated_checkpoint_is_set_aside(finished, uninterrupted):
+    for path in finished.glob("checkpoints/12/default/**/d/*"):
+        path.write_bytes(path.read_bytes()[:40])
+    with pytest.warns(UserWarning, match="step 12 .* is damaged .* That of step 8 is used"):
+        assert_same(go(finished), finished, *uninterrupted)
+    names = {path.name for path in finished.glob("checkpoints/*")}
+    assert names == {"8", "12", "12.damaged.1"}
+
+
+def test_one_flipped_bit_is_noticed_in_the_weights_and_in_the_notes(tmp_path):
+    # Noise does not compress, so TensorStore stores it as it is, and reads back any change.
+    noise = np.random.default_rng(0).integers(2**32, size=(2, 20_000), dtype=np.uint32)
+    for step in (1, 2):
+        state = State({"w": jnp.asarray(noise[step - 1])}, (), jnp.int32(step), {}, None)
+        save_checkpoint(tmp_path, step, state, {"pacer": [2, 4, 6]})
+    flip(largest_file(tmp_path / "checkpoints" / "2"), 40_000)
+    with pytest.warns(UserWarning, match="params/w fails its checksum"):
+        np.testing.assert_array_equal(load_params(tmp_path)["w"], noise[0])
+    with pytest.raises(ValueError, match=r"step 2 .* is damaged"):
+        load_params(tmp_path, 2)
+
+    notes = tmp_path / "checkpoints" / "1" / "_CHECKPOINT_METADATA"
+    flip(notes, notes.read_text().index("[2, 4, 6]") + 1)
+    with pytest.raises(ValueError, match=r"its notes.* There is no earlier one"):
+        load_params(tmp_path)
+
+
+def test_checksums_see_swaps_and_pairs_of_signs():
+    x = np.arange(1.0, 7.0, dtype=np.float32).reshape(2, 3)
+    variants = [x, x[::-1], x[:, ::-1], x * np.float32([-1, 1, 1])]
+    assert len(set(checksums(dict(enumerate(variants))).values())) == len(variants)
+
+
+# Writes that are still under way outlive Orbax's event loop.
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+def test_full_disk_keeps_the_previous_checkpoint(killed, uninterrupted):
+    class Cramped(Run):
+        def save(self, *args):
+            limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+            resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
+            try:
+                super().save(*args)
+            finally:
+                resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+    message = r"Cannot write the checkpoint of step 12 .*too large.* step 8 is intact"
+    with pytest.raises(OSError, match=message):
+        go(killed, run=Cramped(killed, resume=True))
+    assert [path.name for path in killed.glob("checkpoints/*")] == ["8"]
+    assert_same(go(killed), killed, *uninterrupted)
+
+
+def test_lost_metrics_are_reported(finished):
+    shutil.copy(finished / "config.yaml", finished / "metrics.csv")
+    with pytest.warns(UserWarning, match="has lost 11 of its rows"):
+        go(finished)
+
+
+def test_weights_that_are_not_finite_are_never_saved(model, dataset, tmp_path):
+    ruins_step_2 = optax.sgd(lambda count: jnp.where(count < 1, 0.1, jnp.nan))
+    options = {"steps": 9, "checkpoint_every": 1, "run": Run(tmp_path), "progress": False}
+    with pytest.raises(FloatingPointError, match=r"not finite at step 2.* is of step 1"):
+        train(model, dataset, ruins_step_2, **options)
+    chex.assert_tree_all_finite(load_params(tmp_path))

@@ -1,0 +1,129 @@
+"""Layers by data: what each device holds, what is communicated, and that results do not change."""
+
+import math
+import re
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from jax.sharding import Mesh, PartitionSpec
+
+from lpjax import MGRIT, Serial
+from lpjax.layers import BatchNorm, Classifier, Dense, DenseStep, Dropout
+from lpjax.models import ResNet, Sequential, Stack
+from lpjax.training import train
+from lpjax.training._evaluate import _sums
+from lpjax.training._placement import Placement
+from lpjax.training._state import Start
+from lpjax.training._update import Recipe, make_update
+
+DEPTH, WIDTH, BATCH = 512, 48, 20
+RESNET = ResNet(Dense(WIDTH, "tanh"), DenseStep("tanh"), Classifier(5), DEPTH, 2.0)
+ADAM = optax.chain(optax.clip_by_global_norm(1.0), optax.adam(0.01))
+
+
+def mesh_of(data, layers):
+    return Mesh(np.array(jax.devices()[: data * layers]).reshape(data, layers), ("data", "layers"))
+
+
+def cycles(mesh):
+    return MGRIT(levels=2, max_iterations=1, rtol=0, on_failure="ignore", mesh=mesh)
+
+
+def normalised(width, depth):
+    block = Sequential(Dense(width, "tanh"), BatchNorm(), Dropout(0.9))
+    return Sequential(Dense(width), Stack(block, depth, 1.0), Dense(5))
+
+
+def placed(tree, layout):
+    return jax.tree.map(
+        lambda x, s: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=s), tree, layout
+    )
+
+
+def abstract_arguments(model, placement):
+    state = Start(model, ADAM, (2,)).shapes()
+    batch = np.zeros((BATCH, 2), np.float32), np.zeros(BATCH, np.int32)
+    if placement.mesh is not None:
+        batch = jax.device_put(batch, jax.NamedSharding(placement.mesh, PartitionSpec("data")))
+    return placed(state, placement.layout(state)), *batch
+
+
+def compiled_update(model, solver, warm_start=False):
+    placement = Placement.of(solver)
+    update = make_update(Recipe(model, ADAM, "classes", solver, solver, warm_start, 1e-3, 1e-3))
+    state, *batch = abstract_arguments(model, placement)
+    if warm_start:
+        state = update.eval_shape(state, *batch)[0]
+        state = placed(state, placement.layout(state))
+    return update.lower(state, *batch).compile()
+
+
+def bytes_on_a_device(program):
+    memory = program.memory_analysis()
+    return memory.argument_size_in_bytes + memory.temp_size_in_bytes + memory.output_size_in_bytes
+
+
+def whole_stacks(program):
+    """The shapes in one device's program that span all layers, or all C-points, as a gather's do."""
+    shapes = {
+        tuple(map(int, dims.split(",")))
+        for dims in re.findall(r"\b[fsu]\d+\[([\d,]+)\]", program.as_text())
+    }
+    spans = {DEPTH - 1, DEPTH, DEPTH + 1, DEPTH // 4}
+    return {shape for shape in shapes if shape[0] in spans and math.prod(shape[1:]) >= WIDTH}
+
+
+@pytest.mark.parametrize(
+    ("model", "solver_on", "warm_start"),
+    [(RESNET, cycles, True), (normalised(WIDTH, DEPTH), lambda mesh: Serial(mesh=mesh), False)],
+    ids=["resnet", "statistics"],
+)
+def test_eight_devices_each_hold_a_sixth_and_gather_no_stack(model, solver_on, warm_start):
+    one, eight = (
+        compiled_update(model, solver_on(mesh), warm_start) for mesh in (None, mesh_of(1, 8))
+    )
+    assert whole_stacks(one) and not whole_stacks(eight)
+    assert bytes_on_a_device(eight) <= bytes_on_a_device(one) / 6
+
+
+def test_validation_gathers_no_stack():
+    state, *batch = abstract_arguments(RESNET, Placement.of(cycles(mesh_of(1, 8))))
+    solver = Placement.holding(state.params).exact_solver()
+    assert not whole_stacks(
+        _sums.lower(RESNET, "classes", solver, state.params, {}, *batch).compile()
+    )
+
+
+def test_two_axes_give_the_result_of_one_device(dataset):
+    model = normalised(4, 16)
+    params = jax.jit(lambda: model.init(jax.random.key(0), (2,), jnp.float64))()
+
+    def run(mesh):
+        options = {"steps": 3, "batch_size": 10, "params": params, "progress": False}
+        return train(model, dataset, optax.sgd(0.1), solver=cycles(mesh), **options)
+
+    one, four = run(None), run(mesh_of(2, 2))
+    for tree in ("params", "state"):
+        pair = jax.device_get([getattr(trained, tree) for trained in (four, one)])
+        chex.assert_trees_all_close(*pair, rtol=0, atol=1e-10)
+        for path, leaf in jax.tree.leaves_with_path(getattr(four, tree)):
+            is_layered = "layers" in jax.tree_util.keystr(path)
+            assert leaf.sharding.spec == PartitionSpec(*["layers"] * is_layered)
+    assert four.history[-1].validation_loss == pytest.approx(one.history[-1].validation_loss, 1e-10)
+
+
+def test_batches_and_warm_starts_are_split_over_the_data_axis(model, dataset):
+    solver = cycles(mesh_of(2, 4))
+    placement = Placement.of(solver)
+    batch = placement.put_batch(dataset.train)
+    assert [x.addressable_shards[0].data.shape for x in batch] == [(20, 2), (20,)]
+    update = make_update(Recipe(model, ADAM, "classes", solver, solver, warm_start=True))
+    state, _ = update(Start(model, ADAM, (2,)).build(placement), *batch)
+    shapes = {x.addressable_shards[0].data.shape for x in jax.tree.leaves(state.warm_start)}
+    assert shapes == {(20, 4), (2, 20, 4)}
+    with pytest.raises(ValueError, match=r"batch of 7 .* 2 devices of the axis 'data'"):
+        train(model, dataset, ADAM, steps=1, batch_size=7, solver=solver)
