@@ -1,6 +1,6 @@
 """The layers that resample, blur or recolour images."""
 
-from functools import partial
+from functools import partial, reduce
 
 import jax
 import jax.numpy as jnp
@@ -25,8 +25,8 @@ def _blur(x: Array) -> Array:
     taps = (taps / taps.sum()).tolist()
     height, width = x.shape[1:3]
     x = jnp.pad(x, [(0, 0), (2, 2), (2, 2), (0, 0)])
-    x = sum(tap * x[:, i : i + height] for i, tap in enumerate(taps))
-    return sum(tap * x[:, :, i : i + width] for i, tap in enumerate(taps))
+    x = reduce(jnp.add, [tap * x[:, i : i + height] for i, tap in enumerate(taps)])
+    return reduce(jnp.add, [tap * x[:, :, i : i + width] for i, tap in enumerate(taps)])
 
 
 def _sample(x: Array, axis: int, positions: Array) -> Array:
