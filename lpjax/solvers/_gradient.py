@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.extend import core
 
+from lpjax.solvers import _display
 from lpjax.solvers._devices import vary, varying_axes
 from lpjax.solvers._inputs import Structure
 from lpjax.solvers._layout import Layout
@@ -21,7 +22,7 @@ from lpjax.solvers._state import Leaves, PyTree, is_continuous, pick, put
 
 
 @jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, repr=False)
 class Gradient:
     """The result of `value_and_grad`. It is a pytree.
 
@@ -38,6 +39,12 @@ class Gradient:
     grad: PyTree
     forward: tuple[Solution, ...]
     adjoint: tuple[Solution, ...]
+
+    def __repr__(self) -> str:
+        return _display.gradient_text(self)
+
+    def _repr_html_(self) -> str:
+        return _display.gradient_html(self)
 
 
 def value_and_grad(loss: Callable[..., Any], has_aux: bool = False) -> Callable[..., Gradient]:

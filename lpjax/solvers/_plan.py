@@ -7,7 +7,7 @@ from typing import NamedTuple
 from jax import Array
 from jax.typing import ArrayLike
 
-from lpjax.solvers import _cost, _options
+from lpjax.solvers import _cost, _display, _options
 from lpjax.solvers._coarse import RULES
 from lpjax.solvers._layout import lay_out
 from lpjax.solvers._mgrit import MGRIT
@@ -43,7 +43,7 @@ class Forecast(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Plan:
-    """The answer of `plan`. Printing it gives a table.
+    """The answer of `plan`. It prints as a table, in a notebook too.
 
     Attributes:
         gradient_error: the relative error that the cycles were counted to.
@@ -65,26 +65,10 @@ class Plan:
         )
 
     def __repr__(self) -> str:
-        def cell(estimate: Estimate | None) -> str:
-            if estimate is None:
-                return f"{'-':>10}"
-            seconds, size, settings = estimate
-            return f"{seconds * 1e3:10.2f} {size / 2**20:9.2f}  {settings:<{8 * bool(settings)}}"
+        return _display.plan_text(self)
 
-        lines = [
-            f"Measured cycles to a gradient error of {self.gradient_error:g} (forward, adjoint):"
-        ]
-        lines += [f"  {rule:9}{count or 'not reached'}" for rule, count in self.cycles.items()]
-        lines += [
-            "Modelled time of one gradient, and memory on each device:",
-            f"devices  {'serial ms':>10} {'MiB':>9}  {'piped ms':>10} {'MiB':>9}  {'batches':8}"
-            f"{'MGRIT ms':>10} {'MiB':>9}  rule",
-        ]
-        for devices, *estimates in self.forecasts:
-            lines.append(f"{devices:7}  {''.join(map(cell, estimates))}".rstrip())
-        if self.break_even is None:
-            return "\n".join([*lines, "MGRIT does not beat the serial sweep on any of these."])
-        return "\n".join([*lines, f"MGRIT breaks even on {self.break_even} device(s)."])
+    def _repr_html_(self) -> str:
+        return _display.plan_html(self)
 
 
 def plan(

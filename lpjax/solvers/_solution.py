@@ -5,11 +5,12 @@ import dataclasses
 import jax
 from jax import Array
 
+from lpjax.solvers import _display
 from lpjax.solvers._state import Leaves, PyTree
 
 
 @jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, repr=False)
 class Solution:
     """The output of the layers, with the evidence for it. It is a pytree.
 
@@ -32,6 +33,9 @@ class Solution:
     residual: Array
     converged: Array
     # For warm starts: every `_spacing`-th state, in the network's order.
-    _points: Leaves | None = dataclasses.field(repr=False)
-    _spacing: int = dataclasses.field(repr=False, metadata={"static": True})
-    _depth: int = dataclasses.field(repr=False, metadata={"static": True})
+    _points: Leaves | None
+    _spacing: int = dataclasses.field(metadata={"static": True})
+    _depth: int = dataclasses.field(metadata={"static": True})
+
+    def __repr__(self) -> str:
+        return _display.solution_text(self)
