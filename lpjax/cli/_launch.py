@@ -9,6 +9,7 @@ import sys
 import tempfile
 import threading
 import time
+from collections.abc import Sequence
 from typing import IO
 
 from lpjax.cli._main import signal_of
@@ -57,7 +58,7 @@ def follow_launcher() -> bool:
     return True
 
 
-def _watch(workers: list["subprocess.Popen[bytes]"], logs: list[IO[bytes] | None]) -> int:
+def _watch(workers: list["subprocess.Popen[bytes]"], logs: Sequence[IO[bytes] | None]) -> int:
     failed, forwarded = None, 0
     while failed is None and any(worker.returncode is None for worker in workers):
         try:

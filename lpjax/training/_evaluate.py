@@ -37,7 +37,7 @@ def evaluate(
         )
     placement = Placement.holding(params)
     fixed = model, examples.task, placement.exact_solver()
-    sums = []
+    sums: list[Any] = []
     for start in range(0, len(examples), batch_size):
         batch = placement.put_batch(examples.take(slice(start, start + batch_size)))
         if sums:  # Reading may run one batch ahead, but not fill the devices with batches.

@@ -41,7 +41,7 @@ class Stepper:
         return jax.tree.map(lambda value: value.item(), metrics)
 
     def warm_start_shapes(self) -> Any:
-        return self._update.eval_shape(self.state, *self._batch)[0].warm_start
+        return jax.eval_shape(self._update, self.state, *self._batch)[0].warm_start
 
     def is_finite(self) -> bool:
         return bool(_all_finite((self.state.params, self.state.statistics)))

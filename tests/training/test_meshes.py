@@ -68,7 +68,7 @@ def bytes_on_a_device(program):
 
 
 def whole_stacks(program):
-    """The shapes in one device's program that span all layers, or all C-points, as a gather's do."""
+    """The shapes in one device's program that span all layers or C-points, as a gather's do."""
     shapes = {
         tuple(map(int, dims.split(",")))
         for dims in re.findall(r"\b[fsu]\d+\[([\d,]+)\]", program.as_text())
