@@ -181,7 +181,7 @@ def brief(error: BaseException) -> str:
     while error.__cause__ is not None:
         error = error.__cause__
     text = str(error).partition("\n")[0].partition(" [")[0].rstrip(".")
-    return text if len(text) < 200 else f"{text[:60]} ... {text[-120:]}"
+    return text if len(text) < 120 else text.rpartition(": ")[2][:120]
 
 
 def _crc32(notes: dict[str, Any]) -> int:
