@@ -14,13 +14,6 @@ from lpjax.layers._protocols import Shape
 from lpjax.models._model import AUTO, Solve
 from lpjax.models._penalty import weighted
 
-# How far a step of `dt` moves the state towards the candidate, given the update gate's logit.
-# With z the gate, these are three schemes for dh/dt = rate * (candidate - h).
-_FORMS = {
-    "standard": lambda logit, dt: dt * jax.nn.sigmoid(-logit),
-    "implicit": lambda logit, dt: (move := dt * jax.nn.sigmoid(-logit)) / (1 + move),
-    "exponential": lambda logit, dt: -jnp.expm1(dt * jax.nn.log_sigmoid(logit)),
-}
 _POOLS = ("last", "mean")
 
 
@@ -29,19 +22,23 @@ def gru(
     inputs: ArrayLike,
     h0: ArrayLike | None = None,
     *,
-    form: str = "standard",
+    implicit: bool = False,
     solver: solvers.Solver = AUTO,
     adjoint: solvers.Solver | None = None,
     solve: Solve = solvers.solve,
 ) -> Array:
-    """Return the state after each step, (batch, steps, hidden), of `inputs` (batch, steps, features).
+    """Map `inputs` (batch, steps, features) to the state after each step, (batch, steps, hidden).
+
+    With the update gate z and the candidate n, a step is h + dt (1 - z) (n - h). The sequence's own
+    steps have dt = 1, which gives the usual GRU.
 
     Args:
         params: "input" and "hidden", each with "w" and "b". Their last axis holds the reset gate,
             the update gate and the candidate, in that order.
         h0: The state before the first step, (batch, hidden); by default zeros.
+        implicit: Step to (h + dt (1 - z) n) / (1 + dt (1 - z)), as Moon and Cyr do. It is another
+            network, whose state stays bounded in the long steps of coarse levels.
     """
-    check_choice("form", form, _FORMS)
     inputs = jnp.asarray(inputs)
     if inputs.ndim != 3 or not inputs.size or not jnp.issubdtype(inputs.dtype, jnp.floating):
         raise ValueError(
@@ -59,7 +56,8 @@ def gru(
         own = jnp.split(h @ params["hidden"]["w"] + params["hidden"]["b"], 3, axis=1)
         given = jnp.split(drive, 3, axis=1)
         candidate = jnp.tanh(given[2] + jax.nn.sigmoid(given[0] + own[0]) * own[2])
-        return h + _FORMS[form](given[1] + own[1], dt.astype(h.dtype)) * (candidate - h)
+        move = dt.astype(h.dtype) * jax.nn.sigmoid(-(given[1] + own[1]))
+        return h + (move / (1 + move) if implicit else move) * (candidate - h)
 
     drives = inputs.swapaxes(0, 1) @ params["input"]["w"] + params["input"]["b"]
     solution = solve(step, drives, h0, solver=solver, adjoint=adjoint, save_states=True)
@@ -91,7 +89,7 @@ class GRU:
     The weights are "cells", a tuple with the `params` of each `gru`, and "head".
 
     Args:
-        form: That of `gru`.
+        implicit: That of `gru`.
         pool: The head reads the "last" state, or the "mean" of all.
     """
 
@@ -99,13 +97,14 @@ class GRU:
     classes: int
     layers: int = 1
     _: KW_ONLY
-    form: str = "standard"
+    implicit: bool = False
     pool: str = "last"
 
     def __post_init__(self) -> None:
         for name in ("hidden", "classes", "layers"):
             check_count(name, getattr(self, name))
-        check_choice("form", self.form, _FORMS)
+        if not isinstance(self.implicit, bool):
+            raise ValueError(f"implicit must be True or False, got {self.implicit!r}")
         check_choice("pool", self.pool, _POOLS)
 
     def init(
@@ -155,9 +154,11 @@ class GRU:
         solve: Solve = solvers.solve,
     ) -> tuple[Array, Any]:
         """Return the logits, and `state` as it is. Each layer is one solve."""
+        if len(params["cells"]) != self.layers:
+            raise ValueError(f"params has {len(params['cells'])} cells, but layers={self.layers}")
         h = jnp.asarray(x)
         for cell in params["cells"]:
-            h = gru(cell, h, form=self.form, solver=solver, adjoint=adjoint, solve=solve)
+            h = gru(cell, h, implicit=self.implicit, solver=solver, adjoint=adjoint, solve=solve)
         pooled = h[:, -1] if self.pool == "last" else h.mean(1)
         return layers.dense(pooled, params["head"]["w"], params["head"]["b"]), state
 

@@ -16,7 +16,7 @@ from lpjax._checks import check_count, check_positive
 from lpjax.layers._protocols import Shape
 from lpjax.models._model import AUTO, Solve
 from lpjax.models._penalty import weighted
-from lpjax.models._transformer_block import SPREAD, Block, init_block, init_norm, normal
+from lpjax.models._transformer_block import Block, init_block, init_norm, normal
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,10 @@ class Transformer:
     def init(
         self, key: Array, input_shape: Shape, dtype: DTypeLike = jnp.float32
     ) -> dict[str, Any]:
-        """Draw weights as GPT-2 does. They serve every `input_shape` up to `(context,)`."""
+        """Draw fresh weights, which serve every `input_shape` up to `(context,)`.
+
+        Their variance is 1 / width. With GPT-2's fixed spread of 0.02, a narrow model stalls.
+        """
         self.output_shape(input_shape)
         if not jnp.issubdtype(dtype, jnp.floating):
             raise ValueError(f"weights need a floating-point dtype, got {jnp.dtype(dtype)}")
@@ -85,7 +88,7 @@ class Transformer:
         init_blocks = jax.vmap(lambda key: init_block(key, self.width, hidden, self.depth, dtype))
 
         def table(key: Array, rows: int) -> dict[str, Array]:
-            return {"w": normal(key, (rows, self.width), SPREAD, dtype)}
+            return {"w": normal(key, (rows, self.width), self.width**-0.5, dtype)}
 
         return {
             "embedding": table(embedding, self.vocabulary),

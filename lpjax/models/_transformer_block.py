@@ -12,8 +12,6 @@ from jax.typing import ArrayLike, DTypeLike
 from lpjax.layers._arguments import widen
 from lpjax.layers._protocols import Params
 
-SPREAD = 0.02  # of GPT-2's fresh weights
-
 
 @dataclass(frozen=True)
 class Block:
@@ -73,11 +71,11 @@ class Block:
 
 def init_block(key: Array, width: int, hidden: int, depth: int, dtype: DTypeLike) -> dict[str, Any]:
     """Draw one block's weights. The two that write to the state shrink with the depth."""
-    writing = SPREAD / math.sqrt(2 * depth)
+    reading, writing = 1 / math.sqrt(width), 1 / math.sqrt(2 * depth * width)
     matrices = {
-        "qkv": ((width, 3 * width), SPREAD),
+        "qkv": ((width, 3 * width), reading),
         "attention_out": ((width, width), writing),
-        "mlp_in": ((width, hidden), SPREAD),
+        "mlp_in": ((width, hidden), reading),
         "mlp_out": ((hidden, width), writing),
     }
     keys = jax.random.split(key, len(matrices))

@@ -91,13 +91,13 @@ def test_dropout_has_its_own_unbiased_mask_in_each_block():
     assert (first != second).any()
 
 
-def test_fresh_weights_predict_evenly_and_keep_their_dtype():
+def test_fresh_weights_scale_with_the_width_and_keep_their_dtype():
     model = Transformer(40, width=16, heads=2, depth=8, context=4)
     params = jax.jit(lambda: model.init(jax.random.key(0), (4,)))()
     logits = run(model, params, TOKENS.astype(np.uint8))
-    assert logits.dtype == np.float32 and 0 < np.abs(logits).max() < 0.5
+    assert logits.dtype == np.float32 and 0.5 < np.asarray(logits).std() < 2
     spreads = [np.std(np.asarray(params["layers"][name]["w"])) for name in ("mlp_in", "mlp_out")]
-    np.testing.assert_allclose(spreads, [0.02, 0.02 / 4], rtol=0.05)
+    np.testing.assert_allclose(spreads, [1 / 4, 1 / 16], rtol=0.05)
 
 
 def test_penalty():
