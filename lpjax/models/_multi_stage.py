@@ -35,7 +35,8 @@ def multi_stage(
         widths: the channels of each stage.
         depth: the layers in each stage's solve; one number for all, or one for each.
         t_final: that of each `Stack`.
-        block: "preactivation" is norm-relu-conv twice, and "basic" is conv-norm-relu-conv-norm.
+        block: "single" is norm-relu-conv, "preactivation" is that twice, and "basic" is
+            conv-norm-relu-conv-norm.
         buffer: that of each `Stack`.
         stride: that of the opening, whose kernel has the side `max(3, 2 * stride - 1)`.
         pool: the side of the windows that the head averages over; by default the whole image.
@@ -44,7 +45,7 @@ def multi_stage(
     """
     check_count("classes", classes)
     check_count("stride", stride)
-    check_choice("block", block, ("preactivation", "basic"))
+    check_choice("block", block, ("single", "preactivation", "basic"))
     if not isinstance(widths, Sequence) or not widths:
         raise ValueError(f"widths needs the channels of each stage, as in (16, 32); got {widths!r}")
     for width in widths:
@@ -63,7 +64,11 @@ def multi_stage(
             name, entry = "opening", Conv(width, max(3, 2 * stride - 1), stride)
         else:
             name, entry = f"down_{stage}", Conv(width, 3, 2)
-        parts = (conv, norm, relu, conv, norm) if block == "basic" else (norm, relu, conv) * 2
+        parts = {
+            "single": (norm, relu, conv),
+            "preactivation": (norm, relu, conv) * 2,
+            "basic": (conv, norm, relu, conv, norm),
+        }[block]
         nodes += [
             Node(name, Sequential(entry, norm, relu)),
             Node(f"stage_{stage}", Stack(Sequential(*parts), layers, t_final, buffer=buffer)),
