@@ -16,7 +16,10 @@ Connections = Table | Callable[[int, int], Any]
 
 def as_table(table: Any, channels: int | None = None) -> Table:
     """Return a table (groups, channels per group) of channel numbers as a hashable value."""
-    array = np.asarray(table)
+    try:
+        array = np.asarray(table)
+    except ValueError:  # Its rows differ in length.
+        array = np.asarray(table, object)
     if array.ndim != 2 or array.size == 0 or not np.issubdtype(array.dtype, np.integer):
         raise ValueError(
             "a connection table must be integers of shape (groups, channels per group), "
@@ -44,4 +47,4 @@ def table_for(connections: Connections, channels: int, groups: int) -> Table:
 
 def connect(x: Array, table: Table) -> Array:
     """Lay the channels that the groups read side by side."""
-    return gather_sums(x.shape[-1], x, jnp.asarray(np.reshape(table, (1, -1)), jnp.int32))
+    return gather_sums(3, x.shape[3], x, jnp.asarray(np.reshape(table, (1, -1)), jnp.int32))

@@ -43,6 +43,8 @@ def sparse_conv(
     `table` holds constant integers (groups, per group); several inputs need a tuple of tables.
     The kernel is (kh, kw, per group, out).
     """
+    if table is None:
+        raise ValueError("sparse_conv needs a table of the channels that each group reads")
     return slide(correlate, 4, x, w, b, stride, padding, 1, table)
 
 

@@ -3,7 +3,8 @@
 On a CPU, XLA's convolution is slow under `vmap`, and its gradients are slower still inside a loop.
 There a single matrix product does the work: the kernel's columns are folded into the input
 channels and its rows into the output channels. The operands are then k times the size of the
-images, where whole patches would be k² times.
+images, where whole patches would be k² times. With a stride between rows, whole patches are
+small, and avoid the products for the rows that are skipped.
 """
 
 from collections.abc import Callable
@@ -45,9 +46,33 @@ class Window(NamedTuple):
         low, high = offset - self.before, self.size - 1 - offset - self.after
         return self._pad(y, low, high, self.stride - 1)
 
+    def unfold(self, x: Array) -> Array:
+        """Give each position the channels of all pixels under the kernel."""
+        return jnp.concatenate([self.read(x, offset) for offset in range(self.size)], -1)
+
+    def fold(self, y: Array) -> Array:
+        """The transpose of `unfold`."""
+        parts = jnp.split(y, self.size, -1)
+        if self.stride == 1 or self.stride > self.size:
+            return reduce(jnp.add, map(self.write, parts, range(self.size)))
+        # Interleaving the sums for each remainder is faster than padding between the pixels.
+        extra = (self.size - 1) // self.stride
+        shifted = [
+            self._pad(part, i // self.stride, extra - i // self.stride, 0)
+            for i, part in enumerate(parts)
+        ]
+        sums = [reduce(jnp.add, shifted[i :: self.stride]) for i in range(self.stride)]
+        padded = lax.collapse(jnp.stack(sums, self.axis + 1), self.axis, self.axis + 2)
+        return self._pad(
+            padded, -self.before, self.size - (extra + 1) * self.stride - self.after, 0
+        )
+
     def _pad(self, x: Array, low: int, high: int, between: int) -> Array:
         widths = [(low, high, between) if i == self.axis else (0, 0, 0) for i in range(x.ndim)]
         return lax.pad(x, jnp.zeros((), x.dtype), widths)
+
+
+_EACH_ROW = Window(axis=1, size=1, stride=1, before=0, after=0)
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0, 1))
@@ -115,23 +140,27 @@ def _by_group(function: Callable[..., Any], x: Array, w: Array, *others: Array) 
 
 
 def _folded(rows: Window, columns: Window, x: Array, w: Array) -> Array:
-    parts = jnp.split(_product(_unfold(columns, x), _matrix(w)), rows.size, -1)
+    if rows.stride > 1:
+        return _folded(_EACH_ROW, columns, rows.unfold(x), _as_one_row(w))
+    parts = jnp.split(_product(columns.unfold(x), _matrix(w)), rows.size, -1)
     return reduce(jnp.add, map(rows.read, parts, range(rows.size))).astype(x.dtype)
 
 
 def _folded_vjp(rows: Window, columns: Window, x: Array, w: Array, g: Array) -> tuple[Array, Array]:
+    if rows.stride > 1:
+        dx, dw = _folded_vjp(_EACH_ROW, columns, widen(rows.unfold(x)), _as_one_row(w), g)
+        dw = dw.reshape(columns.size, rows.size, *w.shape[2:]).swapaxes(0, 1)
+        return rows.fold(dx).astype(x.dtype), dw
     spread = jnp.concatenate([rows.write(g, i) for i in range(rows.size)], -1)
-    parts = jnp.split(_product(spread, _matrix(w).T), columns.size, -1)
-    dx = reduce(jnp.add, map(columns.write, parts, range(columns.size)))
+    dx = columns.fold(_product(spread, _matrix(w).T))
     # With the pixels on one axis, XLA finds a much faster product than with three.
-    dw = _product(lax.collapse(_unfold(columns, x), 0, 3), lax.collapse(spread, 0, 3), axis=0)
+    dw = _product(lax.collapse(columns.unfold(x), 0, 3), lax.collapse(spread, 0, 3), axis=0)
     dw = dw.reshape(columns.size, w.shape[2], rows.size, w.shape[3]).transpose(2, 0, 1, 3)
     return dx.astype(x.dtype), dw.astype(w.dtype)
 
 
-def _unfold(columns: Window, x: Array) -> Array:
-    """Give each pixel the channels of all pixels under one row of the kernel."""
-    return jnp.concatenate([columns.read(x, j) for j in range(columns.size)], -1)
+def _as_one_row(w: Array) -> Array:
+    return lax.collapse(w.swapaxes(0, 1), 1, 3)[None]
 
 
 def _matrix(w: Array) -> Array:

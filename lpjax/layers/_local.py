@@ -1,7 +1,7 @@
 """Locally connected layers: convolutions with a kernel of their own at each position."""
 
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 
 import jax
@@ -50,27 +50,19 @@ def _checked_product(rows: Window, columns: Window, x: Array, w: Array) -> Array
 @partial(jax.custom_vjp, nondiff_argnums=(0, 1))
 def _product(rows: Window, columns: Window, x: Array, w: Array) -> Array:
     """Map `x` (height, width, groups, batch, in) by `w` (rows, columns, groups, patch, out)."""
-    return _patches(rows, columns, x) @ w
+    return rows.unfold(columns.unfold(x)) @ w
 
 
 def _backward(
     rows: Window, columns: Window, saved: tuple[Array, Array], g: Array
 ) -> tuple[Array, Array]:
     x, w = saved
-    dx = jnp.einsum("...no,...po->...np", widen(g), widen(w))
-    for window in rows, columns:
-        parts = jnp.split(dx, window.size, -1)
-        dx = reduce(jnp.add, map(window.write, parts, range(window.size)))
-    return dx.astype(x.dtype), jnp.einsum("...np,...no->...po", _patches(rows, columns, x), g)
+    dx = columns.fold(rows.fold(jnp.einsum("...no,...po->...np", widen(g), widen(w))))
+    patches = rows.unfold(columns.unfold(x))
+    return dx.astype(x.dtype), jnp.einsum("...np,...no->...po", patches, g)
 
 
 _product.defvjp(lambda rows, columns, x, w: (_product(rows, columns, x, w), (x, w)), _backward)
-
-
-def _patches(rows: Window, columns: Window, x: Array) -> Array:
-    for window in columns, rows:
-        x = jnp.concatenate([window.read(x, offset) for offset in range(window.size)], -1)
-    return x
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from lpjax.layers._arguments import as_floats
+from lpjax.layers._arguments import as_floats, vary_alike
 
 
 def cross_entropy(logits: ArrayLike, targets: ArrayLike) -> Array:
@@ -30,12 +30,18 @@ def sparse_cross_entropy(logits: ArrayLike, labels: ArrayLike) -> Array:
     A label outside 0 .. classes - 1 gives its example a NaN loss and gradient, since the values
     of labels cannot raise an error under `jit`.
     """
-    return cross_entropy(logits, one_hot(logits, labels))
+    return _sparse_cross_entropy(*_with_labels(logits, labels))
 
 
 def one_hot(logits: ArrayLike, labels: ArrayLike) -> Array:
     """Return `labels` as targets like `logits`. A label out of range gives a row of NaN."""
-    logits, labels = jnp.asarray(logits), jnp.asarray(labels)
+    logits, labels = _with_labels(logits, labels)
+    rows = jax.nn.one_hot(labels, logits.shape[-1], dtype=logits.dtype)
+    return jnp.where(rows.any(-1, keepdims=True), rows, jnp.nan)
+
+
+def _with_labels(logits: ArrayLike, labels: ArrayLike) -> list[Array]:
+    (logits,), labels = as_floats(logits), jnp.asarray(labels)
     if not jnp.issubdtype(labels.dtype, jnp.integer):
         raise ValueError(
             f"labels must be integers, got {labels.dtype}; for probabilities use cross_entropy"
@@ -45,8 +51,7 @@ def one_hot(logits: ArrayLike, labels: ArrayLike) -> Array:
             "logits (..., classes) need labels of shape (...), "
             f"got {logits.shape} and {labels.shape}"
         )
-    rows = jax.nn.one_hot(labels.astype(int), logits.shape[-1], dtype=logits.dtype)
-    return jnp.where(rows.any(-1, keepdims=True), rows, jnp.nan)
+    return vary_alike(logits, labels.astype(int))
 
 
 @jax.custom_vjp
@@ -55,10 +60,36 @@ def _cross_entropy(logits: Array, targets: Array) -> Array:
 
 
 def _forward(logits: Array, targets: Array) -> tuple[Array, Array]:
-    log_p = jax.nn.log_softmax(logits)
+    shifted = logits - logits.max(-1, keepdims=True)
+    odds = jnp.exp(shifted)
+    total = odds.sum(-1, keepdims=True)
+    log_p = shifted - jnp.log(total)
     # A class masked by a logit of -inf adds nothing, rather than 0 * inf.
     loss = -jnp.sum(jnp.where(targets == 0, 0, targets * log_p), -1)
-    return loss, jnp.exp(log_p) * jnp.sum(targets, -1, keepdims=True) - targets
+    return loss, odds * (jnp.sum(targets, -1, keepdims=True) / total) - targets
 
 
 _cross_entropy.defvjp(_forward, lambda slope, g: (g[..., None] * slope, None))
+
+
+@jax.custom_vjp
+def _sparse_cross_entropy(logits: Array, labels: Array) -> Array:
+    return _sparse_forward(logits, labels)[0]
+
+
+def _sparse_forward(logits: Array, labels: Array) -> tuple[Array, tuple[Array, Array, Array]]:
+    labels, top = labels[..., None], logits.max(-1, keepdims=True)
+    odds = jnp.exp(logits - top)
+    known = (labels >= 0) & (labels < logits.shape[-1])
+    total = jnp.where(known, odds.sum(-1, keepdims=True), jnp.nan)
+    loss = jnp.log(total) - (jnp.take_along_axis(logits, labels, -1, mode="clip") - top)
+    return loss[..., 0], (odds, total, labels)
+
+
+def _sparse_backward(saved: tuple[Array, Array, Array], g: Array) -> tuple[Array, None]:
+    odds, total, labels = saved
+    is_label = labels == jax.lax.broadcasted_iota(labels.dtype, odds.shape, odds.ndim - 1)
+    return odds * (g[..., None] / total) - jnp.where(is_label, g[..., None], 0), None
+
+
+_sparse_cross_entropy.defvjp(_sparse_forward, _sparse_backward)

@@ -67,13 +67,13 @@ def slide(
 
 
 def _windows(image: Shape, size: Any, stride: Pair, padding: Padding) -> tuple[Window, Window]:
-    paddings = (
-        ("same",) * 2 if padding == "same" else as_pair("padding, unless 'same',", padding, 0)
-    )
-    rows, columns = map(
-        _window, (1, 2), image, as_pair("size", size), as_pair("stride", stride), paddings
-    )
+    settings = as_pair("size", size), as_pair("stride", stride), _as_paddings(padding)
+    rows, columns = map(_window, (1, 2), image, *settings)
     return rows, columns
+
+
+def _as_paddings(padding: Padding) -> tuple[Any, Any]:
+    return ("same",) * 2 if padding == "same" else as_pair("padding, unless 'same',", padding, 0)
 
 
 def _window(axis: int, length: int, size: int, stride: int, padding: Any) -> Window:
@@ -129,10 +129,9 @@ class Sliding(Weighted):
         check_count("groups", self.groups)
         if self.channels % self.groups:
             raise ValueError(f"groups={self.groups} must divide channels={self.channels}")
-        for name, minimum in ("size", 1), ("stride", 1), ("padding", 0):
-            if (value := getattr(self, name)) != "same" or name != "padding":
-                pair = as_pair(name, value, minimum)
-                object.__setattr__(self, name, pair[0] if pair[0] == pair[1] else pair)
+        pairs = {name: as_pair(name, getattr(self, name)) for name in ("size", "stride")}
+        for name, (rows, columns) in (pairs | {"padding": _as_paddings(self.padding)}).items():
+            object.__setattr__(self, name, rows if rows == columns else (rows, columns))
         check_activation(self.activation)
         if self.connections is not None and not callable(self.connections):
             object.__setattr__(self, "connections", as_table(self.connections))

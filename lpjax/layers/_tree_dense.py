@@ -38,7 +38,8 @@ def tree_dense(x: ArrayLike, w: ArrayLike, b: ArrayLike, parents: Sequence[int])
 def _class_weights(w: Array, parents: tuple[int, ...]) -> Array:
     if w.ndim != 2 or w.shape[1] != len(parents):
         raise ValueError(f"a tree needs weights (in, {len(parents)} nodes), got {w.shape}")
-    return gather_sums(len(parents), w, jnp.asarray(_paths(parents)))
+    # Whole rows are gathered much faster than columns.
+    return gather_sums(0, len(parents), w.T, jnp.asarray(_paths(parents))).T
 
 
 def _as_parents(parents: Sequence[int]) -> tuple[int, ...]:
