@@ -2,7 +2,7 @@
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullLocator
+from matplotlib.ticker import LogLocator, NullFormatter, NullLocator
 
 from lpjax._checks import check_choice
 from lpjax.plot._figure import panel
@@ -42,6 +42,10 @@ def scaling(plan: Plan, *, quantity: str = "time", ax: Axes | None = None) -> Fi
     ax.set_title("Modelled, not measured")
     ax.set_xticks(devices, map(str, devices))
     ax.xaxis.set_minor_locator(NullLocator())
+    low, high = ax.get_ylim()
+    ax.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 1000 * low else (1,)))
+    ax.yaxis.set_major_formatter("{x:g}")
+    ax.yaxis.set_minor_formatter(NullFormatter())
     ax.grid(alpha=0.3)
     ax.legend()
     return figure
