@@ -61,7 +61,7 @@ def gru(
 
     drives = inputs.swapaxes(0, 1) @ params["input"]["w"] + params["input"]["b"]
     solution = solve(step, drives, h0, solver=solver, adjoint=adjoint, save_states=True)
-    return jnp.swapaxes(solution.states[1:], 0, 1)
+    return jnp.asarray(solution.states)[1:].swapaxes(0, 1)
 
 
 def _hidden_size(params: dict[str, Any], features: int) -> int:
