@@ -6,7 +6,7 @@ Shapes are always channels-last. `order` says how the values are counted: "hwc" 
 
 import math
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import jax.numpy as jnp
 from jax import Array
@@ -38,8 +38,8 @@ def reshape(x: ArrayLike, shape: Shape, order: Order = "hwc") -> Array:
     return jnp.moveaxis(y, 1, -1) if y.ndim > 2 else y
 
 
-def _as_shape(shape: Shape) -> Shape:
-    lengths = tuple(shape) if hasattr(shape, "__len__") else (shape,)
+def _as_shape(shape: Any) -> Shape:
+    lengths: Shape = tuple(shape) if hasattr(shape, "__len__") else (shape,)
     for length in lengths:
         if length != -1:
             check_count("each length of a shape, unless -1,", length)
