@@ -87,7 +87,7 @@ class Auto(Solver):
             + ", and forms the weights' gradients "
             + ("all at once." if backward.schedule.vectorize else "layer by layer."),
         ]
-        if workload.examples > 1:
+        if workload.devices > 1 and workload.examples > 1:
             count, share = _best_pipeline(workload)
             lines.insert(
                 2,
@@ -98,9 +98,6 @@ class Auto(Solver):
             reason = problem.coupling or "it holds one example"
             lines.insert(2, f"A pipeline cannot split the batch: {reason}.")
         return "\n".join(lines)
-
-    def _may_split_batch(self) -> bool:
-        return True
 
     def _choose(self, workload: Workload) -> Method:
         solver, cycles, share = self._best_candidate(workload)

@@ -1,7 +1,7 @@
 """Coarse rules: each builds a step that stands in for `span` steps of a chain."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import jax
@@ -90,8 +90,12 @@ RULES: dict[str, Rule] = {
 
 
 def checked(coarse: Any) -> Coarse:
-    if isinstance(coarse, type) or not (callable(coarse) or isinstance(coarse, Downsample)):
+    if coarse is Downsample:
+        raise TypeError("coarse needs a rule, not its class: write Downsample().")
+    if not (callable(coarse) or isinstance(coarse, Downsample)):
         return _options.one_of("coarse", coarse, RULES)
+    if not isinstance(coarse, Hashable):
+        raise TypeError(f"coarse={coarse!r} cannot be hashed. Pass a function that calls it.")
     if callable(coarse):
         check_signature(coarse, "coarse")
     return coarse

@@ -1,116 +1,100 @@
 """Whether a step treats the examples of a batch independently, so that the batch can be split.
 
-The step is traced with a symbolic batch size, which marks the batch axis of every value. Each
-operation must then be one that is known to leave that axis alone.
+The step and its VJP are traced at a batch size that is an unusual prime, which marks the batch
+axis of every value. That program must leave the axis alone, and be the same at the real sizes.
 """
 
-import math
-from collections.abc import Callable, Iterable, Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-from jax import export
+import numpy as np
 from jax.extend import core
+from jax.interpreters.partial_eval import dce_jaxpr
 
-from lpjax.solvers._state import Leaves
+from lpjax.solvers._batch_axis import BatchAxis
+from lpjax.solvers._state import Leaves, is_continuous, pick, put
 from lpjax.solvers._step import equations
 
-# An operation with no other parameters than these names no axis, and works element by element.
-_ELEMENTWISE_PARAMETERS = frozenset(
-    "accuracy exponent_bits mantissa_bits name new_dtype out_dtype out_sharding rounding_method "  # noqa: SIM905
-    "sharding weak_type y".split()
-)
-_HARMLESS = frozenset(
-    """broadcast_in_dim checkpoint closed_call cond custom_jvp_call custom_vjp_call jit pmax pmin
-    psum psum_invariant pvary random_fold_in random_split random_unwrap random_wrap remat remat2
-    reshard sharding_constraint squeeze transpose while""".split()  # noqa: SIM905
-)
-_AXIS_PARAMETERS = {
-    "axes": "argmax argmin reduce_and reduce_max reduce_min reduce_or reduce_prod reduce_sum",
-    "axis": "cumlogsumexp cummax cummin cumprod cumsum split stack top_k unstack",
-    "dimension": "concatenate iota sort",
-    "dimensions": "rev",
-}
-_AXIS_PARAMETER = {name: key for key, names in _AXIS_PARAMETERS.items() for name in names.split()}
+_PRIMES = (1013, 1019, 1021, 1031, 1033)
+# Whether JAX needs these depends on which axes have length 1.
+_OPTIONAL = ("broadcast_in_dim", "reduce_sum", "reshape", "squeeze")
 
 
-def coupling(step: Callable[[Leaves], Leaves], state: Leaves, batched: list[bool]) -> str | None:
-    """Why axis 0 of the `batched` leaves of `state` cannot be split, or None if it can."""
-    (size,) = export.symbolic_shape("batch")
-    shapes = [
-        jax.ShapeDtypeStruct((size, *x.shape[1:]) if split else x.shape, x.dtype)
-        for x, split in zip(state, batched, strict=True)
-    ]
+def coupling(
+    step: Callable[[Leaves], Leaves], state: Leaves, batched: list[bool], part: int
+) -> str | None:
+    """Why axis 0 of the `batched` leaves cannot be split into parts of this size, if it cannot."""
+
+    def at_size(size: int, function: Callable[..., Any] = _both_passes) -> core.ClosedJaxpr:
+        shapes = [
+            jax.ShapeDtypeStruct((size, *x.shape[1:]) if split else x.shape, x.dtype)
+            for x, split in zip(state, batched, strict=True)
+        ]
+        return jax.make_jaxpr(functools.partial(function, step))(shapes)
+
     try:
-        program = jax.make_jaxpr(step)(shapes)
-    except Exception:  # The step ran with the real batch, so whatever this is, the size caused it.
+        whole = at_size(len(pick(state, batched)[0]))
+        prime = next(p for p in _PRIMES if not BatchAxis(p).is_in(whole.jaxpr))
+        marked, small = at_size(prime), at_size(part)
+    except Exception as error:  # Whatever the step raises, it is only a reason not to split.
         return (
-            "the step works only at the whole batch's size (arrays with a value for each example "
-            "belong in u0)"
+            "the step or its VJP fails at another batch size (the examples must be on axis 0, and "
+            f"arrays with a value for each belong in u0): {str(error).partition(chr(10))[0]}"
         )
-    if [x.shape for x in program.out_avals] != [x.shape for x in shapes]:
-        return "the step does not keep the examples on axis 0 of the state"
-    for equation in equations(program.jaxpr):
-        name = equation.primitive.name
-        if name == "dim_as_value":
-            return "the step computes with the number of examples, as a mean over them does"
-        if not _leaves_batch_alone(equation):
-            return f"the step may mix the examples, or tell them apart, in {name!r}"
+
+    # Gradients of values with no batch axis are sums over it, and are checked by linearity instead.
+    used = [True] * len(state) + pick(batched, [is_continuous(x) for x in state])
+    used += [False] * (len(marked.out_avals) - len(used))
+    per_example, axis = dce_jaxpr(marked.jaxpr, used, instantiate=True)[0], BatchAxis(prime)
+    for equation in equations(per_example):
+        if not axis.is_left_alone(equation):
+            return f"the step or its VJP may mix the examples, in {equation.primitive.name!r}"
+    if not _outline(whole) == _outline(marked) == _outline(small):
+        return "the step or its VJP depends on the number of examples"
+    try:
+        at_size(prime, _transposed_pullback)
+    except Exception:
+        return "a backward rule in the step may not be linear in its cotangent"
     return None
 
 
-def _leaves_batch_alone(equation: core.JaxprEqn) -> bool:
-    name, params = equation.primitive.name, equation.params
-    ins, outs = _shapes(equation.invars), _shapes(equation.outvars)
-    marked = [_batch_axes(shape) for shape in (*ins, *outs)]
-    if any(len(axes) > 1 for axes in marked):
-        return False
-    if not any(marked) or name in _HARMLESS:
-        return True
-    if name in _AXIS_PARAMETER:
-        named = params[_AXIS_PARAMETER[name]]
-        shape = outs[0] if name in ("iota", "stack") else ins[0]
-        return _avoids(shape, named if isinstance(named, Iterable) else [named])
-    if name == "reshape":
-        return params["dimensions"] is None and _before_batch(ins[0]) == _before_batch(outs[0])
-    if name == "dot_general":
-        return _avoids(ins[0], params["dimension_numbers"][0][0])
-    if name == "conv_general_dilated":
-        others = params["dimension_numbers"].lhs_spec[1:]
-        return _avoids(ins[0], others) and not marked[1] and params["batch_group_count"] == 1
-    if name in ("slice", "dynamic_slice"):
-        return all(ins[0][axis] == outs[0][axis] for axis in marked[0])
-    if name == "dynamic_update_slice":
-        return all(ins[0][axis] == ins[1][axis] for axis in marked[0])
-    if name == "pad":
-        padded = [i for i, widths in enumerate(params["padding_config"]) if widths != (0, 0, 0)]
-        return _avoids(outs[0], padded) and _avoids(ins[0], padded)
-    if name.startswith("reduce_window"):
-        keys = "window_dimensions", "window_strides", "base_dilation", "padding"
-        return all([params[key][axis] for key in keys] == [1, 1, 1, (0, 0)] for axis in marked[0])
-    if name == "gather":
-        paired, sizes = params["dimension_numbers"].operand_batching_dims, params["slice_sizes"]
-        return all(axis in paired or sizes[axis] == ins[0][axis] for axis in marked[0])
-    if name == "scan":
-        return not export.is_symbolic_dim(params["length"])
-    if name == "random_bits":
-        return not _batch_axes(params["shape"])
-    aligned = all(axes in ([], marked[-1]) for axes in marked)
-    return aligned and set(params) <= _ELEMENTWISE_PARAMETERS
+def _linearised(step: Callable[[Leaves], Leaves], state: Leaves) -> tuple[Leaves, Leaves, Any]:
+    """The next state, its floats, and their pullback to those of the state and the closure."""
+    program = jax.make_jaxpr(step)(state)
+    if [x.shape for x in program.out_avals] != [x.shape for x in state]:
+        raise ValueError("it changes the state's shape")
+    operands = [*state, *map(jax.numpy.asarray, program.consts)]
+    floats = [is_continuous(x) for x in operands]
+
+    def evaluate(picked: Leaves) -> tuple[Leaves, Leaves]:
+        given = put(operands, floats, picked)
+        after = jax.core.eval_jaxpr(program.jaxpr, given[len(state) :], *given[: len(state)])
+        return [x for x in after if is_continuous(x)], after
+
+    moving, pullback, after = jax.vjp(evaluate, pick(operands, floats), has_aux=True)
+    return after, moving, pullback
 
 
-def _shapes(variables: Sequence[Any]) -> list[Sequence[Any]]:
-    return [getattr(x.aval, "shape", ()) for x in variables]
+def _both_passes(step: Callable[[Leaves], Leaves], state: Leaves) -> Leaves:
+    after, cotangent, pullback = _linearised(step, state)
+    return [*after, *pullback(cotangent)[0]]
 
 
-def _batch_axes(shape: Sequence[Any]) -> list[int]:
-    return [axis for axis, size in enumerate(shape) if export.is_symbolic_dim(size)]
+def _transposed_pullback(step: Callable[[Leaves], Leaves], state: Leaves) -> Any:
+    _, cotangent, pullback = _linearised(step, state)
+    return jax.linear_transpose(pullback, cotangent)(pullback(cotangent))
 
 
-def _avoids(shape: Sequence[Any], axes: Iterable[int]) -> bool:
-    return set(_batch_axes(shape)).isdisjoint(axes)
+def _outline(program: core.ClosedJaxpr) -> list[Any]:
+    """What must not change with the batch size: the operations, and the constants in them."""
+    outline: list[Any] = [np.shape(x) for x in program.consts]
+    for equation in equations(program.jaxpr):
+        if equation.primitive.name not in _OPTIONAL:
+            outline.append((equation.primitive.name, _literals(equation.invars)))
+    return outline
 
 
-def _before_batch(shape: Sequence[Any]) -> int:
-    """A reshape that keeps this product keeps each example's values together."""
-    return math.prod(shape[: _batch_axes(shape)[0]])
+def _literals(variables: Sequence[Any]) -> list[bytes]:
+    return [np.asarray(x.val).tobytes() for x in variables if isinstance(x, core.Literal)]

@@ -36,17 +36,17 @@ def manual_axes() -> tuple[Hashable, ...]:
 
 def unsplit(tree: PyTree) -> PyTree:
     """Make the leading axis sliceable. Only a mesh with explicit axes forbids that."""
-
-    def gather(x: Array) -> Array:
-        sharding = jax.typeof(x).sharding
-        return x if sharding.spec[0] is None else _with_leading(x, sharding.mesh, None)
-
-    return jax.tree.map(gather, tree)
+    return jax.tree.map(lambda x: split_over(x, 0, None), tree)
 
 
-def _with_leading(x: Array, mesh: Any, axis: str | None) -> Array:
-    spec = PartitionSpec(axis, *jax.typeof(x).sharding.spec[1:])
-    return jax.reshard(x, NamedSharding(mesh, spec))
+def split_over(x: Array, dimension: int, axes: Any, mesh: Any = None) -> Array:
+    """`x`, with one dimension split over these explicit mesh axes, or with None over none."""
+    sharding = jax.typeof(x).sharding
+    spec = list(sharding.spec)
+    if spec[dimension] == axes:
+        return x
+    spec[dimension] = axes
+    return jax.reshard(x, NamedSharding(mesh or sharding.mesh, PartitionSpec(*spec)))
 
 
 def largest(value: Array, axes: Iterable[Hashable]) -> Array:
@@ -194,7 +194,7 @@ def distribute(
 
     mesh = _typed_like_its_arrays(mesh, (split, shared))
     if mesh.axis_types[mesh.axis_names.index(axis)] == AxisType.Explicit:
-        split = jax.tree.map(lambda x: _with_leading(x, mesh, axis), split)
+        split = jax.tree.map(lambda x: split_over(x, 0, axis, mesh), split)
     specs = (PartitionSpec(axis), PartitionSpec())
     # Unchecked, so that a step written for one device needs no casts of its own.
     return jax.shard_map(

@@ -41,17 +41,20 @@ class Downsample:
         def small_step(p: PyTree, u: PyTree, dt: Any) -> PyTree:
             if not any(map(self._is_image, jax.tree.leaves(u))):
                 shapes = [x.shape for x in jax.tree.leaves(u)]
-                raise ValueError(f"the state has no floats with axes {self.axes}, only {shapes}")
+                raise ValueError(f"the state has no array with axes {self.axes}, only {shapes}")
             small = jax.tree.map(self._shrink, u)
             return jax.tree.map(self._grow, u, small, step(p, small, dt))
 
         return small_step
 
     def _is_image(self, x: Array) -> bool:
-        return is_continuous(x) and x.ndim > self.axes[-1]
+        return x.ndim > self.axes[-1]
 
     def _shrink(self, x: Array) -> Array:
         for axis in self.axes if self._is_image(x) else ():
+            if not is_continuous(x):  # such as a mask
+                x = lax.slice_in_dim(x, 0, None, self.factor, axis)
+                continue
             widths = [(0, -n % self.factor if i == axis else 0) for i, n in enumerate(x.shape)]
             x = jnp.pad(x, widths, mode="edge")
             x = x.reshape(*x.shape[:axis], -1, self.factor, *x.shape[axis + 1 :]).mean(axis + 1)
@@ -60,6 +63,8 @@ class Downsample:
     def _grow(self, x: Array, before: Array, after: Array) -> Array:
         if not self._is_image(x):
             return after
+        if not is_continuous(x):
+            return x
         change = after - before
         for axis in self.axes:
             change = lax.slice_in_dim(change.repeat(self.factor, axis), 0, x.shape[axis], axis=axis)

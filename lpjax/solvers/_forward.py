@@ -3,12 +3,10 @@
 import dataclasses
 from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
 from jax import Array
 
 from lpjax.solvers._chain import Chain, left_ends, repeat
-from lpjax.solvers._state import Index, Leaves, PyTree, row, select, set_row
+from lpjax.solvers._state import Index, Leaves, PyTree, row, select, set_row, stacked_zeros
 from lpjax.solvers._step import Operands
 
 
@@ -63,7 +61,7 @@ class Forward(Chain):
         return dataclasses.replace(self, start=row(self.start, m), microbatches=1)
 
     def no_results(self, shapes: Trail) -> Trail:
-        return jax.tree.map(lambda x: jnp.zeros((self.microbatches, *x.shape), x.dtype), shapes)
+        return stacked_zeros(shapes, self.microbatches)
 
     def collect(self, results: Trail, m: Index, part: Trail, wanted: Array) -> Trail:
         return set_row(results, m, select(wanted, part, row(results, m)))

@@ -43,10 +43,6 @@ class Solver(abc.ABC):
     def _choose(self, workload: Workload) -> "Method":
         """The method to use for this work."""
 
-    def _may_split_batch(self) -> bool:
-        """Whether it is worth finding out if the step lets the batch be split."""
-        return False
-
 
 class Method(Solver):
     """A solver that does the work itself."""

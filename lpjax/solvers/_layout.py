@@ -74,7 +74,8 @@ def _paired(
 ) -> tuple[tuple[Method, Method], int]:
     """The adjoint reads the forward pass's states, so both split the batch alike or not at all."""
     count = min(max(forward._microbatches(), adjoint._microbatches()), workload.examples)
-    if count == 1 or not (isinstance(forward, ExactMethod) and isinstance(adjoint, ExactMethod)):
+    exact = isinstance(forward, ExactMethod) and isinstance(adjoint, ExactMethod)
+    if count == 1 or workload.devices == 1 or not exact:
         return (forward, adjoint), 1
     count = -(-workload.examples // -(-workload.examples // count))  # none that is only padding
     first, second = (

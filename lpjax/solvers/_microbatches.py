@@ -1,21 +1,21 @@
 """A state as a stack of micro-batches, and back."""
 
 import dataclasses
+import math
+from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
-from lpjax.solvers._state import Leaves
+from lpjax.solvers._devices import split_over
+from lpjax.solvers._state import Leaves, pick
 
 
 def batch_size(state: Leaves) -> int:
     """The number of examples, which is taken to be the length of the largest leaf."""
     largest = max(state, key=lambda x: x.size)
     return len(largest) if largest.ndim and largest.size else 1
-
-
-def batched_leaves(state: Leaves) -> list[bool]:
-    return [x.shape[:1] == (batch_size(state),) for x in state]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,27 +27,42 @@ class Split:
 
     count: int
     size: int
+    part: int  # the examples in a micro-batch
     batched: list[bool]
+    splits: list[Any]  # the explicit mesh axes, if any, that each leaf's examples are split over
 
     @staticmethod
     def of(state: Leaves, count: int) -> "Split":
-        return Split(count, batch_size(state), batched_leaves(state))
+        size = batch_size(state)
+        batched = [x.shape[:1] == (size,) for x in state]
+        shardings = [jax.typeof(x).sharding for x in state]
+        splits = [s.spec[0] if b else None for s, b in zip(shardings, batched, strict=True)]
+        shards = math.lcm(*(size // _shard_length(x) for x in pick(state, batched)))
+        return Split(count, size, -(-size // (count * shards)) * shards, batched, splits)
 
     def apart(self, state: Leaves) -> Leaves:
-        def split(x: Array) -> Array:
-            if missing := -self.size % self.count:
+        def split(x: Array, batched: bool, axes: Any) -> Array:
+            if not batched:
+                return jnp.broadcast_to(x, (self.count, *x.shape))
+            x = split_over(x, 0, None)
+            if missing := self.count * self.part - self.size:
                 x = jnp.pad(x, [(0, missing)] + [(0, 0)] * (x.ndim - 1), mode="edge")
-            return x.reshape(len(x) // self.count, self.count, *x.shape[1:]).swapaxes(0, 1)
+            return split_over(
+                x.reshape(self.part, self.count, *x.shape[1:]).swapaxes(0, 1), 1, axes
+            )
 
-        return [
-            split(x) if batched else jnp.broadcast_to(x, (self.count, *x.shape))
-            for x, batched in zip(state, self.batched, strict=True)
-        ]
+        return list(map(split, state, self.batched, self.splits))
 
     def together(self, stacks: Leaves) -> Leaves:
-        def join(x: Array) -> Array:
-            return x.swapaxes(0, 1).reshape(self.count * x.shape[1], *x.shape[2:])[: self.size]
+        def join(x: Array, batched: bool, axes: Any) -> Array:
+            if not batched:
+                return x[0]
+            x = split_over(x, 1, None).swapaxes(0, 1)
+            return split_over(x.reshape(self.count * self.part, *x.shape[2:])[: self.size], 0, axes)
 
-        return [
-            join(x) if batched else x[0] for x, batched in zip(stacks, self.batched, strict=True)
-        ]
+        return list(map(join, stacks, self.batched, self.splits))
+
+
+def _shard_length(x: Array) -> int:
+    sharding = jax.typeof(x).sharding
+    return len(x) if sharding.spec[0] is None else sharding.shard_shape(x.shape)[0]

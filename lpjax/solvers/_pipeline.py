@@ -42,9 +42,6 @@ class Pipeline(ExactMethod):
         _options.whole_number("microbatches", self.microbatches, 1)
         super().__post_init__()
 
-    def _may_split_batch(self) -> bool:
-        return True
-
     def _microbatches(self) -> int:
         return self.microbatches
 

@@ -11,7 +11,6 @@ from lpjax.solvers import _cost, _display, _options
 from lpjax.solvers._coarse import RULES
 from lpjax.solvers._layout import lay_out
 from lpjax.solvers._mgrit import MGRIT
-from lpjax.solvers._microbatches import batch_size
 from lpjax.solvers._problem import Problem
 from lpjax.solvers._serial import Serial
 from lpjax.solvers._state import PyTree, is_continuous
@@ -109,8 +108,9 @@ def plan(
     cycles = {rule: trials.cycles(solver, gradient_error) for rule, solver in solvers.items()}
     vectorize = problem.layout.forward.schedule.vectorize
     times = trials.layer_times(problem.workload.depth, problem.dt, vectorize)
-    coupled = problem.step.coupling(problem.layers, problem.state, problem.dt)
-    batch = 1 if coupled else batch_size(problem.state)
+    batch = problem.workload.examples
+    if batch > 1 and problem.step.coupling(problem.layers, problem.state, problem.dt, 2):
+        batch = 1
 
     def forecast(devices: int) -> Forecast:
         model = Model(dataclasses.replace(problem.workload, devices=devices), times)

@@ -17,7 +17,7 @@ from lpjax.solvers._derivatives import refuse_forward_mode
 from lpjax.solvers._devices import Ring, distribute, manual_axes, unsplit, vary, varying_axes
 from lpjax.solvers._interface import Progress, Solver
 from lpjax.solvers._layout import Layout, common_mesh, lay_out
-from lpjax.solvers._microbatches import Split, batch_size
+from lpjax.solvers._microbatches import Split
 from lpjax.solvers._pipeline import Pipeline
 from lpjax.solvers._propagate import Guesses, Report, Setting, propagate
 from lpjax.solvers._residual import residual_dtype
@@ -39,7 +39,7 @@ class Problem:
     mesh: Mesh | None
     axis: str
     save_states: bool
-    coupling: str | None  # why the batch cannot be split, if that was asked
+    coupling: str | None  # why the batch cannot be split, if a solver would have split it
 
     @staticmethod
     def pose(
@@ -81,11 +81,11 @@ class Problem:
         state = vary(state, axes)
         devices = 1 if mesh is None else mesh.shape[axis]
         workload = Workload.of(traced, layers, state, devices)
-        coupling = None
-        if devices > 1 and (solver._may_split_batch() or adjoint._may_split_batch()):
-            coupling = user_step.coupling(layers, state, dt) if batch_size(state) > 1 else None
-            workload = dataclasses.replace(workload, examples=1 if coupling else batch_size(state))
         layout = lay_out(solver, adjoint, workload, save_states)
+        count = layout.microbatches
+        if coupling := user_step.coupling(layers, state, dt, count) if count > 1 else None:
+            workload = dataclasses.replace(workload, examples=1)
+            layout = lay_out(solver, adjoint, workload, save_states)
         _warn_of_whole_batch((solver, adjoint), layout, workload, coupling)
         return Problem(
             user_step, layers, state, dt, workload, layout, mesh, axis, save_states, coupling
@@ -192,7 +192,12 @@ def _warn_of_whole_batch(
     solvers: tuple[Solver, Solver], layout: Layout, workload: Workload, coupling: str | None
 ) -> None:
     asked = any(isinstance(s, Pipeline) and s.microbatches > 1 for s in solvers)
-    if asked and layout.microbatches == 1 and (coupling or workload.examples > 1):
+    if (
+        asked
+        and layout.microbatches == 1
+        and workload.devices > 1
+        and (coupling or workload.examples > 1)
+    ):
         reason = coupling or "the other pass is solved by MGRIT, which needs it whole"
         warnings.warn(
             f"Pipeline does not split the batch, because {reason}. The result is exact, but the "

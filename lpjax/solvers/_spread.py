@@ -5,14 +5,13 @@ idle. Here each device deals its layers out to all of them, once per pass. A coa
 few layers on every device, and one sum over the devices.
 """
 
-import jax.numpy as jnp
 from jax import lax
 
 from lpjax.solvers._chain import Chain, indices
 from lpjax.solvers._coarse import total_increment
 from lpjax.solvers._cycle import Sweep
 from lpjax.solvers._devices import vary, varying_axes
-from lpjax.solvers._state import Index, Leaves, PyTree, add, row, select
+from lpjax.solvers._state import Index, Leaves, PyTree, add, row, select, stacked_zeros
 
 
 def spread_sweep(chain: Chain, span: int) -> Sweep:
@@ -44,7 +43,7 @@ def spread_sweep(chain: Chain, span: int) -> Sweep:
             state, reached = lax.scan(lambda u, i: advance(holder, u, i), state, indices(count))
             return (state, select(ring.position == holder, reached, kept)), None
 
-        blank = [jnp.zeros_like(x, shape=(count, *x.shape)) for x in chain.start]
+        blank = stacked_zeros(chain.start, count)
         start = chain.start, (blank, blank)
         return lax.scan(block, start, indices(chain.last_device + 1))[0][1]
 

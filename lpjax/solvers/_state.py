@@ -58,6 +58,11 @@ def zeros_like(tree: PyTree) -> PyTree:
     return jax.tree.map(jnp.zeros_like, tree)
 
 
+def stacked_zeros(tree: PyTree, count: int) -> PyTree:
+    """Room for `count` values like `tree`, with its sharding and its varying axes."""
+    return jax.tree.map(lambda x: jnp.broadcast_to(jnp.zeros_like(x), (count, *x.shape)), tree)
+
+
 def row(tree: PyTree, index: Index) -> PyTree:
     """Entry `index` (not negative) on the leading axis of every leaf."""
     return jax.tree.map(

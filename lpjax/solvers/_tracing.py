@@ -16,7 +16,7 @@ from jax import Array, lax
 from lpjax.solvers._coupling import coupling
 from lpjax.solvers._devices import unsplit, vary, varying_axes
 from lpjax.solvers._inputs import Structure, flatten, strongly_typed
-from lpjax.solvers._microbatches import batched_leaves
+from lpjax.solvers._microbatches import Split
 from lpjax.solvers._state import Leaves, PyTree, row
 from lpjax.solvers._step import Operands, Step
 
@@ -101,11 +101,17 @@ class UserStep:
         step = Step(step.jaxpr, self.platform, self.uneven, stand_ins=others)
         return step, operands._replace(shared=[*closures, dt])
 
-    def coupling(self, layers: Leaves, state: Leaves, dt: Array) -> str | None:
-        """Why the batch cannot be split into micro-batches, or None if it can."""
-        return coupling(
-            lambda u: self._apply(row(unsplit(layers), 0), u, dt), state, batched_leaves(state)
-        )
+    def coupling(self, layers: Leaves, state: Leaves, dt: Array, count: int) -> str | None:
+        """Why the batch cannot be split into `count` micro-batches, or None if it can."""
+        split, reasons = Split.of(state, count), []
+
+        def look() -> None:
+            weights = row(unsplit(layers), 0)
+            step = lambda u: self._apply(weights, u, dt)  # noqa: E731
+            reasons.append(coupling(step, state, split.batched, split.part))
+
+        jax.eval_shape(look)
+        return reasons[0]
 
     def _apply(self, weights: Leaves, state: Leaves, dt: Array) -> Leaves:
         if self.uneven:

@@ -6,6 +6,7 @@ from typing import Any
 
 from jax.extend import core
 
+from lpjax.solvers._microbatches import batch_size
 from lpjax.solvers._state import Leaves, precision
 from lpjax.solvers._step import CHEAP_PRIMITIVES, Step, equations
 
@@ -56,6 +57,7 @@ class Workload:
             is_simple=costly <= _LONGEST_SIMPLE_STEP and set(names) <= _SIMPLE_PRIMITIVES,
             is_smooth=not _SMOOTH_PRIMITIVES.isdisjoint(names),
             eps=precision(state) or 1.0,
+            examples=batch_size(state),
         )
 
 

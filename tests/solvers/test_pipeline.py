@@ -94,6 +94,22 @@ def test_with_a_sharded_batch_nothing_is_gathered():
     assert not re.search("all-gather|all-to-all", program.as_text())
 
 
+@pytest.mark.parametrize(
+    "solver", [lambda m: lpjax.Pipeline(2, m), lambda m: lpjax.MGRIT(2, coarse="spread", mesh=m)]
+)
+def test_with_a_batch_on_an_explicit_axis(solver):
+    mesh = jax.make_mesh((2, 2), ("layers", "data"))
+    params, u0 = network(8, batch=6)
+
+    def run(final, u0):
+        return jax.jit(jax.grad(lambda *a: jnp.sin(final(tanh_step, *a)).sum(), (0, 1)))(params, u0)
+
+    expected = run(plain_final, u0)
+    with jax.set_mesh(mesh):
+        actual = run(solved_final(solver(mesh)), jax.device_put(u0, P("data")))
+    assert_close(actual, expected)
+
+
 @pytest.mark.parametrize("check_vma", [True, False])
 def test_inside_a_manual_map_and_under_vmap(check_vma):
     mesh = Mesh(np.array(jax.devices()[:4]).reshape(2, 2), ("layers", "data"))
@@ -132,7 +148,6 @@ def test_a_step_that_couples_the_examples_stays_exact_and_warns():
     with pytest.warns(UserWarning, match="may mix the examples.*'reduce_sum'"):
         actual = gradient(solved_final(lpjax.Pipeline(2, layer_mesh(2))), *problem)
     assert_close(actual, gradient(plain_final, *problem))
-    assert "cannot split the batch: the step may mix" in lpjax.Auto(layer_mesh(2)).explain(*problem)
 
 
 def test_beside_mgrit_the_batch_stays_whole():
@@ -150,8 +165,30 @@ def convolution(u):
     return lax.conv_general_dilated(u, jnp.ones((3, 3, 4, 4)), (1, 1), "SAME", None, None, layout)
 
 
+def with_backward_rule(rule):
+    identity = jax.custom_vjp(lambda x: x)
+    identity.defvjp(lambda x: (x, None), lambda _, g: (rule(g),))
+    return identity
+
+
+def own_dropout(impl):
+    def draw(x):
+        key = jax.random.fold_in(jax.random.key(0, impl=impl), x.argmax())
+        return x * jax.random.bernoulli(key, 0.5, x.shape)
+
+    return jax.vmap(draw)
+
+
+GAIN = np.linspace(1.0, 2.0, 4)
+MASK = np.arange(4.0).reshape(4, 1, 1, 1)
 KEY = jax.random.key(0)
 SEPARABLE = {
+    "length": lambda u: u.reshape(len(u), -1).reshape(u.shape),
+    "own-keys": own_dropout("threefry2x32"),
+    "scattered": lambda u: u.at[..., 0].set(1).at[:, 1].add(2),
+    "tiled": lambda u: jnp.tile(u[..., :2], 2),
+    "spectral": lambda u: jnp.fft.irfft(jnp.fft.rfft(u)),
+    "reversed-gradient": lambda u: with_backward_rule(jnp.negative)(u * GAIN),
     "attention": attention,
     "convolution": convolution,
     "our-convolution": lambda u: lpjax.layers.conv(u, jnp.ones((3, 3, 4, 4)), 0.0, padding="same"),
@@ -164,6 +201,14 @@ SEPARABLE = {
     "inner-loop": lambda u: lax.fori_loop(0, 3, lambda i, u: jax.checkpoint(jnp.sin)(u), u),
 }
 COUPLED = {
+    "clipped-gradient": with_backward_rule(lambda g: g / jnp.linalg.norm(g)),
+    "gradient-by-size": with_backward_rule(lambda g: g / g.size**0.5),
+    "clipped-weight-gradient": lambda u: u * with_backward_rule(jnp.tanh)(GAIN),
+    "named-sum": jax.vmap(lambda x: x - lax.psum(x, "examples"), axis_name="examples"),
+    "own-rbg-keys": own_dropout("rbg"),
+    "branch": lambda u: u * (MASK if len(u) == len(MASK) else MASK[:1]),
+    "numpy-index": lambda u: u + np.arange(len(u)).reshape(-1, 1, 1, 1),
+    "factorised": lambda u: lax.linalg.lu(u.reshape(len(u), -1))[0].reshape(u.shape),
     "mean": lambda u: u - u.mean(),
     "dropout": lambda u: u * jax.random.bernoulli(KEY, 0.5, u.shape),
     "size": lambda u: u / u.shape[0],
@@ -191,7 +236,8 @@ COUPLED = {
     + [pytest.param(f, False, id=f"coupled-{name}") for name, f in COUPLED.items()],
 )
 def test_coupling_is_found(function, separable):
-    reason = coupling(lambda state: [function(*state)], [np.ones((4, 4, 4, 4))], [True])
+    part = 1 if separable else 2
+    reason = coupling(lambda state: [function(*state)], [np.ones((4, 4, 4, 4))], [True], part)
     assert (reason is None) == separable, reason
 
 
@@ -208,6 +254,8 @@ def test_auto_pipelines_large_batches_on_devices_that_exist(monkeypatch):
     problem = (tanh_step, *network(64, width=8, batch=4000))
     auto = lpjax.Auto(layer_mesh(2))
     assert auto.explain(*problem).startswith("Auto chooses Pipeline(microbatches=")
+    coupled = auto.explain(lambda p, u, dt: tanh_step(p, u - u.sum(0), dt), *problem[1:])
+    assert coupled.startswith("Auto chooses Serial") and "may mix the examples" in coupled
     assert_close(gradient(solved_final(auto), *problem), gradient(plain_final, *problem))
 
 

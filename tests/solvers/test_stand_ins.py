@@ -83,16 +83,27 @@ def test_downsampled_levels_reach_the_exact_gradient():
     assert_close(gradient(solved_final(solver), *problem), gradient(plain_final, *problem))
 
 
+def test_a_mask_in_the_state_shrinks_with_the_images():
+    def step(p, u, dt):
+        return jnp.where(u[1], conv_step(p, u[0], dt), u[0]), u[1]
+
+    rng = np.random.default_rng(0)
+    image = rng.normal(size=(1, 5, 4, 2))
+    problem = step, rng.normal(size=(8, 3, 3, 2, 2)) / 4, (image, image > 0)
+    solver = lpjax.MGRIT(2, coarse=lpjax.Downsample(), on_failure="raise")
+    assert_close(solved_final(solver)(*problem), plain_final(*problem))
+
+
 @pytest.mark.parametrize(
     ("coarse", "message"),
     [
         (lambda: lambda u: u, "coarse must be a function step"),
         (lambda: lambda p, u, dt: u[0], "does not suit this state: step changes the shape"),
-        (lambda: lpjax.Downsample(), "does not suit this state: .* no floats with axes"),
+        (lambda: lpjax.Downsample(), "does not suit this state: .* no array with axes"),
         (lambda: lpjax.Downsample(axes=(1,)), "Downsample.* does not suit this state"),
         (lambda: lpjax.Downsample(1), "factor must be at least 2"),
         (lambda: lpjax.Downsample(rule="identity"), "rule must be one of"),
-        (lambda: lpjax.Downsample, "coarse must be one of"),
+        (lambda: lpjax.Downsample, "write Downsample"),
     ],
 )
 def test_unsuitable_coarse_steps_are_named(coarse, message):
