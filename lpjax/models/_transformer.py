@@ -149,10 +149,18 @@ class Transformer:
         start, stop = self.buffer[0], self.depth - self.buffer[1]
         u = serially(embedded.transpose(2, 0, 1), 0, start)
         t_final = None if self.t_final is None else dt * (stop - start)
+        # A pipeline splits axis 0, so on a mesh the state goes from block to block batch first.
+        has_mesh = any(s is not None and s.mesh is not None for s in (solver, adjoint))
+        swap = functools.partial(jnp.swapaxes, axis1=0, axis2=int(has_mesh))
         solution = solve(
-            block.step, blocks(start, stop), u, t_final=t_final, solver=solver, adjoint=adjoint
+            lambda p, u, dt: swap(block.step(p, swap(u), dt)),
+            blocks(start, stop),
+            swap(u),
+            t_final=t_final,
+            solver=solver,
+            adjoint=adjoint,
         )
-        u = serially(solution.final, stop, self.depth)
+        u = serially(swap(solution.final), stop, self.depth)
         features = block.normalise(params["norm"], u.reshape(self.width, -1))
         logits = (table if self.tied else params["head"]["w"]) @ features
         return logits.T.reshape(*tokens.shape, self.vocabulary), state

@@ -1,7 +1,7 @@
 """Coarse rules: each builds a step that stands in for `span` steps of a chain."""
 
 import dataclasses
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -94,7 +94,7 @@ def checked(coarse: Any) -> Coarse:
         raise TypeError("coarse needs a rule, not its class: write Downsample().")
     if not (callable(coarse) or isinstance(coarse, Downsample)):
         return _options.one_of("coarse", coarse, RULES)
-    if not isinstance(coarse, Hashable):
+    if type(coarse).__hash__ is None:
         raise TypeError(f"coarse={coarse!r} cannot be hashed. Pass a function that calls it.")
     if callable(coarse):
         check_signature(coarse, "coarse")

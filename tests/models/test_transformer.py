@@ -11,6 +11,7 @@ import lpjax
 from lpjax.layers import sparse_cross_entropy
 from lpjax.models import Model, Transformer
 from tests.models import plain_gpt2
+from tests.solvers.problems import layer_mesh, score
 
 MODEL = Transformer(7, width=6, heads=2, depth=4, context=5)
 TOKENS = np.array([[3, 0, 6, 3], [1, 1, 5, 2], [6, 4, 0, 0]])
@@ -157,3 +158,20 @@ def test_bad_options(option):
 
 def test_a_buffer_from_a_config_is_hashable():
     assert hash(replace(MODEL, buffer=[1, 1])) == hash(replace(MODEL, buffer=(1, 1)))
+
+
+@pytest.mark.filterwarnings("error:Pipeline does not split")
+def test_a_pipeline_splits_the_sequences():
+    model = Transformer(7, 4, 2, 4, 3)
+    tokens = np.arange(12).reshape(4, 3) % 7
+
+    @jax.jit
+    def gradients(key):
+        params = model.init(key, (3,), jnp.float64)
+        return [
+            jax.grad(lambda p, s=s: score(model.run(p, {}, tokens, solver=s)[0]))(params)["layers"]
+            for s in (lpjax.Pipeline(2, layer_mesh(2)), lpjax.Serial())
+        ]
+
+    for piped, serial in zip(*map(jax.tree.leaves, gradients(jax.random.key(0))), strict=True):
+        np.testing.assert_allclose(piped, serial, atol=1e-10)
