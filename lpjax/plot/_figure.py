@@ -54,7 +54,7 @@ def colours(count: int) -> NDArray[np.float64]:
 
 def class_legend(ax: Axes, classes: NDArray[Any], palette: NDArray[np.float64]) -> None:
     if len(classes) <= _MOST_IN_LEGEND:
-        dots = [Line2D([], [], marker="o", linestyle="", color=palette[n]) for n in classes]
+        dots = [Line2D([], [], marker="o", linestyle="", color=tuple(palette[n])) for n in classes]
         place: dict[str, Any] = {"loc": "center left", "bbox_to_anchor": (1, 0.5)}
         names, columns = map(str, classes), 1 + (len(classes) > 10)
         ax.legend(dots, names, title="class", frameon=False, ncols=columns, **place)

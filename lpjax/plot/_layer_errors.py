@@ -14,12 +14,14 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
+from matplotlib.patches import Patch
 
 from lpjax._checks import check_count
 from lpjax.plot._figure import count_along, numbers, panel
 from lpjax.solvers import MGRIT, Serial, Solution, solve
 
 _DEFAULT = MGRIT()
+_NOT_FINITE = "0.6"
 
 
 def layer_errors(
@@ -64,11 +66,13 @@ def layer_errors(
     image = ax.imshow(
         np.maximum(errors, eps),
         norm=LogNorm(eps, 1),
-        cmap=colormaps["magma_r"].with_extremes(bad="0.6"),
+        cmap=colormaps["magma_r"].with_extremes(bad=_NOT_FINITE),
         aspect="auto",
         interpolation="nearest",
     )
     ax.figure.colorbar(image, ax=ax, label="relative error", extend="max")
+    if not np.isfinite(errors).all():
+        ax.legend(handles=[Patch(color=_NOT_FINITE, label="not finite")], loc="upper right")
     count_along(ax.xaxis, "layer")
     count_along(ax.yaxis, "cycle")
     return figure

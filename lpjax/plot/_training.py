@@ -44,33 +44,23 @@ def training_curves(histories: "History | Mapping[Any, History]") -> Figure:
     scores = ["loss", "accuracy"] if any_run(np.isfinite, "accuracy") else ["loss"]
     solves = [[f"{name}_cycles", f"{name}_residual"] for name in _PASSES]
     if any_run(lambda x: x > 0, *solves[0], *solves[1]):
-        figure, rows = new_figure(10, 5.5), [[scores[0], *solves[0]], [scores[-1], *solves[1]]]
+        figure, rows = new_figure(10, 5.2), [[scores[0], *solves[0]], [scores[-1], *solves[1]]]
     else:
-        figure, rows = new_figure(2 + 4 * len(scores), 3.8), [scores]
+        figure, rows = new_figure(2 + 4 * len(scores), 3.5), [scores]
     mosaic: Any = rows
     panels = figure.subplot_mosaic(mosaic, sharex=True)
 
-    palette = colours(len(runs))
+    palette, gap = colours(len(runs)), min(2, 10 / len(runs))
     for n, (run, colour) in enumerate(zip(runs.values(), palette, strict=True)):
         for name, ax in panels.items():
             if name in scores:
                 _draw_score(ax, run, name, colour)
             else:
-                _draw_solves(ax, run, name, colour, place=n - (len(runs) - 1) / 2)
+                _draw_solves(ax, run, name, colour, shift=gap * (n - (len(runs) - 1) / 2))
     for name, ax in panels.items():
         _finish(ax, name, label="step" * (name in rows[-1]))
 
-    drawn = {
-        line.get_label() for ax in panels.values() for line in ax.lines if len(line.get_xydata())
-    }
-    keys = [
-        Line2D([], [], color=c, linewidth=3, label=k)
-        for k, c in zip(runs, palette, strict=True)
-        if k
-    ]
-    keys += [Line2D([], [], color="0.2", label=k, **s) for k, s in _STYLES.items() if k in drawn]
-    columns = min(len(keys), 6 if len(rows) > 1 else 3)
-    figure.legend(handles=keys, loc="outside lower center", ncols=columns, frameon=False)
+    _add_legend(figure, dict(zip(runs, palette, strict=True)))
     return figure
 
 
@@ -96,14 +86,14 @@ def _draw_score(ax: Axes, run: _Columns, name: str, colour: Any) -> None:
     _draw(ax, "validation", run["step"][validated], scores, color=colour, zorder=3)
 
 
-def _draw_solves(ax: Axes, run: _Columns, name: str, colour: Any, place: float) -> None:
+def _draw_solves(ax: Axes, run: _Columns, name: str, colour: Any, shift: float) -> None:
     which, quantity = name.split("_")
     converged = run[f"{which}_converged"] == 1
     for kind, steps in (("converged", converged), ("not converged", ~converged)):
         line = _draw(ax, kind, run["step"][steps], run[name][steps], color=colour)
         if quantity == "cycles":  # Shifted by a few points, or equal counts would hide each other.
             figure: Any = ax.figure
-            line.set_transform(offset_copy(ax.transData, figure, y=2 * place, units="points"))
+            line.set_transform(offset_copy(ax.transData, figure, y=shift, units="points"))
 
 
 def _draw(ax: Axes, kind: str, steps: NDArray[Any], values: NDArray[Any], **style: Any) -> Line2D:
@@ -123,3 +113,21 @@ def _finish(ax: Axes, name: str, label: str) -> None:
         ax.set(ylim=(-0.4, 1.4), yticks=[0])  # This pass was serial.
     elif name.endswith("residual") or 0 < 10 * ax.dataLim.ymin < ax.dataLim.ymax:
         ax.set_yscale("log", nonpositive="mask")
+
+
+def _add_legend(figure: Figure, runs: dict[str, Any]) -> None:
+    """Below the panels, in as many columns as fit. The figure grows to hold it."""
+    drawn = {
+        line.get_label() for ax in figure.axes for line in ax.lines if np.size(line.get_xdata())
+    }
+    keys = [Line2D([], [], color=c, linewidth=3, label=label) for label, c in runs.items() if label]
+    keys += [Line2D([], [], color="0.2", label=k, **s) for k, s in _STYLES.items() if k in drawn]
+    for columns in range(min(len(keys), 6), 0, -1):
+        legend = figure.legend(
+            handles=keys, loc="outside lower center", ncols=columns, frameon=False
+        )
+        width, height = np.divide(legend.get_window_extent().size, figure.dpi)
+        if width < figure.get_figwidth() or columns == 1:
+            break
+        legend.remove()
+    figure.set_size_inches(max(figure.get_figwidth(), width), figure.get_figheight() + height)

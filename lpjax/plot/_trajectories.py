@@ -54,7 +54,7 @@ def trajectories(
     alpha = 0.9 if count <= 20 else 0.45
     lines = LineCollection(list(points), colors=palette[classes], linewidths=0.9, alpha=alpha)
     ax.add_collection(lines)
-    ax.scatter(*points[:, -1].T, s=10, c=palette[classes], linewidths=0, zorder=3)
+    ax.scatter(points[:, -1, 0], points[:, -1, 1], s=10, c=palette[classes], linewidths=0, zorder=3)
     ax.autoscale_view()
     if labels is not None:
         class_legend(ax, np.unique(classes), palette)

@@ -109,9 +109,9 @@ def _fields(result: object, names: Iterable[str]) -> list[str]:
 
 def _brief(tree: Any) -> str:
     """A tree in a few words. It is not rebuilt, since a caller's node may check its leaves."""
-    if jax.tree_util.all_leaves([tree]) or tree is None:
-        return _leaf(tree)
     leaves = jax.tree.leaves(tree)
+    if tree is None or (leaves and leaves[0] is tree):
+        return _leaf(tree)
     if len(leaves) <= _MOST_LEAVES:
         if type(tree) is dict:
             return "{" + ", ".join(f"{key!r}: {_brief(x)}" for key, x in tree.items()) + "}"

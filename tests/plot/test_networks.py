@@ -44,6 +44,12 @@ def test_several_runs_are_told_apart():
     assert colours[:2] == colours[2:] and colours[0] != colours[1]
 
 
+def test_long_labels_stay_inside_the_figure():
+    figure = plot.training_curves({f"solver.rtol=1e-{n}, depth=64": HISTORY for n in range(5)})
+    assert figure.legends[0].get_window_extent().width < figure.bbox.width
+    assert len(figure.legends) == 1 and len(figure.legends[0].texts) == 9
+
+
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(
     ("changes", "panels"),

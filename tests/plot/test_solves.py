@@ -137,6 +137,17 @@ def test_layer_errors_on_three_levels_take_the_worst_leaf_of_an_unbroken_solve()
     np.testing.assert_allclose(drawn[2], [0, *errors.max(axis=1)], atol=1e-13)
 
 
+def test_layer_errors_tell_overflow_from_the_exact_first_interval():
+    def stiff(w, u, dt):  # Stable in short steps only.
+        return u - 0.3 * dt * u**3
+
+    solver = lpjax.MGRIT(levels=2, coarse="inject")
+    ax = plot.layer_errors(stiff, np.ones(64), np.full(2, 2.0), solver=solver, cycles=0).axes[0]
+    (errors,) = ax.images[0].get_array()
+    assert errors[:4].max() < 1e-15 and errors[4] > 1 and errors.mask[-1]
+    assert ax.get_legend().texts[0].get_text() == "not finite"
+
+
 def test_layer_errors_need_finite_states():
     with pytest.raises(ValueError, match="serial sweep's states are not finite"):
         plot.layer_errors(lambda w, u, dt: u / w, np.zeros(4), U0, cycles=0)
