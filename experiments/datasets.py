@@ -67,7 +67,7 @@ def load(name: str, depth: int, images: str | None) -> Task:
         return Task(_peaks.network(depth, width=16), data.peaks(), 100, 2e-2)
     if name == "indian_pines":
         scene = data.indian_pines()
-        return Task(DenseConfig(depth, width=48).build(scene.classes), scene, 100, 5e-3)
+        return Task(DenseConfig(depth, width=48).build(scene), scene, 100, 5e-3)
     whole = data.fashion_mnist(images)
     validation = data.Examples(whole.validation.inputs[:1000], whole.validation.labels[:1000])
     step, head = layers.ConvStep(activation="tanh"), layers.Classifier(whole.classes)

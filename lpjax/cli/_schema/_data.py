@@ -50,4 +50,25 @@ class ArraysConfig:
         return data.arrays(self.path, self.task, self.validation_share)
 
 
-OPTIONS = (PeaksConfig, FashionMNISTConfig, IndianPinesConfig, ArraysConfig)
+@dataclass
+class TextConfig:
+    name: ClassVar[str] = "text"
+    path: str | None = None
+    context: int = 32
+    validation_share: float = 0.1
+
+    def build(self) -> data.Dataset:
+        return data.text(self.path, self.context, self.validation_share)
+
+
+@dataclass
+class UCRConfig:
+    name: ClassVar[str] = "ucr"
+    series: str = "OSULeaf"
+    path: str | None = None
+
+    def build(self) -> data.Dataset:
+        return data.ucr(self.series, self.path)
+
+
+OPTIONS = (PeaksConfig, FashionMNISTConfig, IndianPinesConfig, ArraysConfig, TextConfig, UCRConfig)

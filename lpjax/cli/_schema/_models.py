@@ -1,9 +1,10 @@
 """The options of `model`. Each builds a network that suits a `Dataset`."""
 
-from dataclasses import dataclass
-from typing import ClassVar
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, ClassVar
 
-from lpjax import layers
+from lpjax import layers, models
 from lpjax.data import Dataset
 from lpjax.models import ResNet
 
@@ -42,4 +43,109 @@ class ConvConfig:
         return ResNet(opening, step, head, self.depth, self.t_final)
 
 
-OPTIONS = (DenseConfig, ConvConfig)
+@dataclass
+class ConvnetConfig:
+    """The layers of cuda-convnet's classic networks, around a residual stack."""
+
+    name: ClassVar[str] = "convnet"
+    depth: int = 16
+    width: int = 16
+    t_final: float = 1.0
+    keep: float = 0.9
+
+    def build(self, dataset: Dataset) -> models.Model:
+        block = models.Sequential(layers.Conv(self.width, 3, 1, "relu"), layers.Dropout(self.keep))
+        return models.Sequential(
+            layers.Conv(self.width, 5, 1, "relu"),
+            layers.MaxPool(3, 2),
+            partial(layers.local_response_norm, size=min(5, self.width), scale=1e-2, pow=0.75),
+            layers.Conv(self.width, 3, 1, "relu"),
+            layers.AvgPool(3, 2),
+            models.Stack(block, self.depth, self.t_final),
+            layers.Dropout(self.keep),
+            layers.Dense(dataset.classes),
+        )
+
+
+@dataclass
+class ResNetConfig:
+    name: ClassVar[str] = "resnet"
+    depth: int = 8  # of each stage
+    widths: list[int] = field(default_factory=lambda: [12, 24])
+    t_final: float = 1.0
+    block: str = "single"
+    buffer: list[int] = field(default_factory=lambda: [0, 0])
+    opening_stride: int = 2
+    pool: int | None = 1
+
+    def build(self, dataset: Dataset) -> models.Model:
+        options: dict[str, Any] = {"block": self.block, "buffer": self.buffer, "pool": self.pool}
+        return models.multi_stage(
+            dataset.classes,
+            self.widths,
+            self.depth,
+            self.t_final,
+            stride=self.opening_stride,
+            **options,
+        )
+
+
+@dataclass
+class TransformerConfig:
+    name: ClassVar[str] = "transformer"
+    depth: int = 32
+    width: int = 32
+    heads: int = 2
+    t_final: float | None = 4.0
+    dropout: float = 0.0
+    buffer: list[int] = field(default_factory=lambda: [0, 0])
+
+    def build(self, dataset: Dataset) -> models.Model:
+        if dataset.train.task != "tokens":
+            raise ValueError("model=transformer needs tokens, such as those of data=text.")
+        return models.Transformer(
+            dataset.classes, context=dataset.train.inputs.shape[1], **vars(self)
+        )
+
+
+@dataclass
+class GRUConfig:
+    name: ClassVar[str] = "gru"
+    width: int = 32
+    layers: int = 1
+    implicit: bool = True
+    pool: str = "mean"
+
+    def build(self, dataset: Dataset) -> models.Model:
+        return models.GRU(
+            self.width, dataset.classes, self.layers, implicit=self.implicit, pool=self.pool
+        )
+
+
+@dataclass
+class NeuralODEConfig:
+    name: ClassVar[str] = "neural_ode"
+    depth: int = 16
+    width: int = 16
+    t_final: float = 5.0
+    method: str = "rk4"
+    weights: str = "spline"
+    knots: int = 6
+    degree: int = 3
+
+    def build(self, dataset: Dataset) -> models.Model:
+        options = dict(vars(self))
+        dense = layers.Dense(options.pop("width"), "tanh")
+        flow = models.NeuralODE(dense, options.pop("depth"), **options)
+        return models.Sequential(dense, flow, layers.Classifier(dataset.classes))
+
+
+OPTIONS = (
+    DenseConfig,
+    ConvConfig,
+    ConvnetConfig,
+    ResNetConfig,
+    TransformerConfig,
+    GRUConfig,
+    NeuralODEConfig,
+)

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 from jax.sharding import Mesh
 
-from lpjax.solvers import MGRIT, Auto, Serial, Solver
+from lpjax.solvers import MGRIT, Auto, Pipeline, Serial, Solver
 
 
 @dataclass
@@ -25,6 +25,15 @@ class AutoConfig:
 
 
 @dataclass
+class PipelineConfig:
+    name: ClassVar[str] = "pipeline"
+    microbatches: int = 4
+
+    def build(self, mesh: Mesh | None) -> Solver:
+        return Pipeline(self.microbatches, mesh)
+
+
+@dataclass
 class MGRITConfig:
     name: ClassVar[str] = "mgrit"
     # These three take one value, or a list with one per level.
@@ -37,6 +46,7 @@ class MGRITConfig:
     on_failure: str = MGRIT.on_failure
     recompute: bool | None = MGRIT.recompute
     vectorize: bool | None = MGRIT.vectorize
+    border: str | None = MGRIT.border
 
     def build(self, mesh: Mesh | None) -> Solver:
         options: dict[str, Any] = {
@@ -49,4 +59,4 @@ class MGRITConfig:
             raise ValueError(error) from error
 
 
-OPTIONS = (SerialConfig, MGRITConfig, AutoConfig)
+OPTIONS = (SerialConfig, MGRITConfig, AutoConfig, PipelineConfig)
