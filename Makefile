@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 
-.PHONY: train test lint bench studies
+.PHONY: train test lint bench studies api
 
 train: $(READY)
 	$(BIN)/lpjax train $(ARGS)
@@ -21,8 +21,12 @@ lint: $(READY)
 bench: $(READY)
 	$(BIN)/lpjax bench $(ARGS)
 
+api: $(READY)
+	$(BIN)/python docs/build_api.py
+
 studies: $(READY)
-	for name in convergence scaling one_shot datasets coarse_rules fewer_cycles; do \
+	for name in convergence scaling one_shot datasets coarse_rules fewer_cycles \
+		many_devices multilevel adaptive_depth; do \
 		$(BIN)/python -m experiments.$$name $(ARGS) || exit; \
 	done
 

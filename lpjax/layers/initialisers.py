@@ -20,7 +20,6 @@ from lpjax.layers._arguments import as_constant
 from lpjax.layers._protocols import Shape
 
 __all__ = [
-    "Initialiser",
     "constant",
     "fan_in_uniform",
     "glorot_normal",

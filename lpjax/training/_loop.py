@@ -6,7 +6,7 @@ import time
 from typing import Any
 
 import optax
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from lpjax._checks import check_count
 from lpjax.data import Dataset
