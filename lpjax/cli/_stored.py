@@ -6,8 +6,11 @@ from typing import Any
 
 from omegaconf import OmegaConf
 
-from lpjax.cli._compose import compose, key_of
+from lpjax.cli._arguments import ALLOW_CODE, flatten, key_of, split
+from lpjax.cli._compose import as_tree, choice_in, compose
+from lpjax.cli._library import Library
 from lpjax.cli._schema import GROUPS, Config
+from lpjax.cli._targets import HARMLESS, import_from, targets
 
 # These say how the processes of one launch find each other, so the next launch says it anew.
 _LAUNCH = ("coordinator", "process_id", "cluster")
@@ -16,25 +19,36 @@ _SIZES = ("devices", "data_parallel")
 
 
 def stored_config(folder: Path, arguments: list[str]) -> Config:
-    """The config in a run folder, with `key=value` arguments that leave its network as it is."""
-    path = folder / "config.yaml"
-    values = _read(path)
+    """The config in a run folder, with `key=value` arguments that leave its network as it is.
+
+    The arguments may also hold `--config-dir DIR` and `--allow-code`.
+    """
+    arguments, folders, flags = split(arguments, ALLOW_CODE)
+    path, library = folder / "config.yaml", Library(folders)
+    values = read_values(path)
     try:
-        original = _compose(values, [])
+        original = _compose(values, [], library)
     except ValueError as error:
         raise ValueError(f"Cannot use {path}: {error}") from error
+    for key, name in targets(as_tree(original)):
+        if ALLOW_CODE not in flags and not (key.startswith("optimizer.") and name in HARMLESS):
+            raise ValueError(
+                f"{path} names code to import and run: {key} is {name!r}. "
+                f"If you trust the file, add {ALLOW_CODE}."
+            )
+    import_from(folders)
     keys = {key_of(argument) for argument in arguments}
     for key in sorted(keys):
         if key == "out" or (key in _CHOICES and not _repeats(key, arguments, values)):
             raise _refusal(key)
-    config = _compose(values, arguments)
+    config = _compose(values, arguments, library) if arguments else original
     for key in sorted(keys):
         if key.split(".")[0] in ("model", "seed") and _value(config, key) != _value(original, key):
             raise _refusal(key)
     return config
 
 
-def _read(path: Path) -> dict[str, Any]:
+def read_values(path: Path) -> dict[str, Any]:
     """Every value by its dotted key; a group's own key holds the name of its option."""
     if not path.is_file():
         raise FileNotFoundError(
@@ -46,11 +60,8 @@ def _read(path: Path) -> dict[str, Any]:
         raise
     except Exception as error:  # The YAML parser has errors of its own.
         raise ValueError(f"Cannot read {path}: {str(error).splitlines()[0]}") from error
-    values: dict[str, Any] = {}
-    for key, value in tree.items() if isinstance(tree, dict) else ():
-        for name, item in value.items() if isinstance(value, dict) else [(None, value)]:
-            is_whole = name is None or (name == "name" and key in GROUPS)
-            values[str(key) if is_whole else f"{key!s}.{name}"] = item
+    names = {f"{group}.name": group for group in GROUPS}
+    values = {names.get(k, k): v for k, v in flatten(tree if isinstance(tree, dict) else {})}
     known = {field.name for field in fields(Config)}
     if stray := [key for key in values if key.split(".")[0] not in known]:
         raise ValueError(f"{path} is not a config of lpjax train: it has the key {stray[0]!r}.")
@@ -59,21 +70,25 @@ def _read(path: Path) -> dict[str, Any]:
     return values
 
 
-def _compose(stored: dict[str, Any], arguments: list[str]) -> Config:
+def _compose(stored: dict[str, Any], arguments: list[str], library: Library) -> Config:
+    given_by_user = {key_of(argument) for argument in arguments}
     arguments = [*_mirrored(stored, arguments), *arguments]
     given = {key_of(argument) for argument in arguments}
-    dropped = {*given, *_LAUNCH}
+    dropped = {*_LAUNCH}
     was_local = all(stored.get(key) is None for key in _LAUNCH)
     if not was_local or given & {*_LAUNCH, *_SIZES}:
         dropped.add("processes")
-    switched = {group for group in given & {*GROUPS} if not _repeats(group, arguments, stored)}
+    chosen = {key_of(argument) for argument in arguments if choice_in(argument)}
+    switched = {group for group in chosen if not _repeats(group, arguments, stored)}
     values = {
-        key: value
+        f"{key}.name" if key in GROUPS else key: value
         for key, value in stored.items()
         if key not in dropped and key.split(".")[0] not in switched
     }
-    names = [f"{key}={values.pop(key)}" for key in ("experiment", *GROUPS) if key in values]
-    return compose([*names, *arguments], values)
+    changes = [a for a in arguments if not choice_in(a) or key_of(a) in switched]
+    if "adjoint" in switched and "adjoint" not in given_by_user:
+        changes = [a for a in changes if key_of(a) != "adjoint"]  # It follows by itself.
+    return compose(changes, values, library)
 
 
 def _mirrored(stored: dict[str, Any], arguments: list[str]) -> list[str]:
@@ -90,7 +105,7 @@ def _mirrored(stored: dict[str, Any], arguments: list[str]) -> list[str]:
 
 
 def _repeats(key: str, arguments: list[str], stored: dict[str, Any]) -> bool:
-    return all(a.lstrip("+") == f"{key}={stored[key]}" for a in arguments if key_of(a) == key)
+    return all(a.lstrip("+") == f"{key}={stored.get(key)}" for a in arguments if key_of(a) == key)
 
 
 def _value(config: Config, key: str) -> Any:

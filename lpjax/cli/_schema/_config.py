@@ -21,6 +21,7 @@ class Config:
     coordinator: str | None = None
     process_id: int | None = None
     cluster: str | None = None
+    tensorboard: bool = False
     data: Any = MISSING
     model: Any = MISSING
     solver: Any = MISSING

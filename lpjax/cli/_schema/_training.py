@@ -1,29 +1,77 @@
 """The keys under `optimizer` and `train`."""
 
+import contextlib
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
+import jax
+import numpy as np
 import optax
+
+from lpjax.cli._targets import HARMLESS, TARGET, bind, call, check_arguments, instantiate, locate
+
+_OWN_KEYS = ("learning_rate", "warmup", "clip_norm")
 
 
 @dataclass
 class OptimizerConfig:
-    learning_rate: float = 1e-2
+    learning_rate: Any = 1e-2  # The peak of a warm-up and a cosine decay, or a schedule's target.
     warmup: float = 0.05
-    clip_norm: float = 1.0
+    clip_norm: float | None = 1.0
+    _target_: str = "optax.adam"
+    # The target's other arguments, which a config writes beside the keys above.
+    options: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        for key in ("learning_rate", "clip_norm"):
-            if not 0 < (value := getattr(self, key)) < math.inf:
-                raise ValueError(f"optimizer.{key} must be positive and finite, got {value}.")
+        if not isinstance(self.learning_rate, dict):
+            self.learning_rate = _positive("learning_rate", self.learning_rate)
+        elif self.warmup != OptimizerConfig.warmup:
+            raise ValueError("optimizer.warmup has no effect when learning_rate is a schedule.")
+        if self.clip_norm is not None:
+            _positive("clip_norm", self.clip_norm)
         if not 0 <= self.warmup < 1:
             raise ValueError(f"optimizer.warmup must be at least 0 and below 1, got {self.warmup}.")
+        if self._target_ in HARMLESS:  # Any other is imported only when it is built.
+            node = {TARGET: self._target_, **self.options}
+            check_arguments("optimizer", node, locate("optimizer", node), _OWN_KEYS)
 
     def build(self, steps: int) -> optax.GradientTransformation:
-        rate = optax.warmup_cosine_decay_schedule(
-            0.0, self.learning_rate, int(self.warmup * steps), steps
-        )
-        return optax.chain(optax.clip_by_global_norm(self.clip_norm), optax.adam(rate))
+        factory = bind("optimizer", {TARGET: self._target_, **self.options}, _OWN_KEYS)
+        optimizer = call("optimizer", factory, learning_rate=self._schedule(steps))
+        if not isinstance(optimizer, optax.GradientTransformation):
+            raise ValueError(f"optimizer.{TARGET}={self._target_} gives no optax optimiser.")
+        # Without clipping the state keeps its form, so a run can resume either way.
+        clip = optax.clip_by_global_norm(self.clip_norm) if self.clip_norm else optax.identity()
+        chain = optax.chain(clip, optimizer)
+        try:
+            jax.eval_shape(lambda w: chain.update(w, chain.init(w), w), np.ones((2, 2), "float32"))
+        except (TypeError, ValueError) as error:
+            if self._target_ in HARMLESS or "required keyword" in str(error):
+                raise ValueError(
+                    f"optimizer.{TARGET}={self._target_} cannot make a step from a gradient and "
+                    f"the weights: {error}"
+                ) from error  # Any other may just need the real tree of weights.
+        return chain
+
+    def _schedule(self, steps: int) -> optax.Schedule:
+        if not isinstance(self.learning_rate, dict):
+            warmup = int(self.warmup * steps)
+            return optax.warmup_cosine_decay_schedule(0.0, self.learning_rate, warmup, steps)
+        schedule = instantiate("optimizer.learning_rate", self.learning_rate)
+        if not callable(schedule):
+            raise ValueError(
+                f"optimizer.learning_rate must be a number, or have a {TARGET} that gives a "
+                f"schedule; got {self.learning_rate}."
+            )
+        return schedule
+
+
+def _positive(key: str, value: Any) -> float:
+    with contextlib.suppress(TypeError, ValueError):
+        if not isinstance(value, bool) and 0 < float(value) < math.inf:
+            return float(value)
+    raise ValueError(f"optimizer.{key} must be positive and finite, got {value}.")
 
 
 @dataclass
