@@ -5,33 +5,17 @@ import csv
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable, Sequence
+import warnings
+from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple, NoReturn
+from typing import NoReturn
 
-import numpy as np
-from numpy.typing import NDArray
-
-from lpjax.data import Table, read_table
-from lpjax.formats import TMVANetwork, read_tmva
+from lpjax.cli._predict_inputs import read_inputs
+from lpjax.cli._predictor import Predictor, from_tmva
+from lpjax.formats import read_tmva
 
 # Where a spreadsheet would start a formula, whichever delimiter it splits the line at.
 _FORMULA = re.compile(r"(^|[;\t\r\n])(?=[\s\"]*[=+\-@])(?![+-]?[\d.]+\Z)")
-
-
-class Predictor(NamedTuple):
-    """A trained network, whatever it was read from.
-
-    Attributes:
-        inputs: for each input, the names that its column may have, best first.
-        outputs: the names of the columns that `predict` returns.
-        classify: gives each row of outputs its label, if the network has classes.
-    """
-
-    inputs: Sequence[Sequence[str]]
-    outputs: Sequence[str]
-    predict: Callable[[NDArray], NDArray]
-    classify: Callable[[NDArray], Sequence[str]] | None
 
 
 class _Parser(argparse.ArgumentParser):
@@ -45,20 +29,33 @@ def run(argv: list[str]) -> None:
         description="Apply a trained network to each row of a table, and print CSV: a header, then "
         "for each row the predicted class, if there are classes, and the network's outputs.",
     )
-    parser.add_argument("network", metavar="FILE.xml", type=Path, help="a TMVA weight file")
     parser.add_argument(
-        "table",
-        metavar="TABLE",
-        help="CSV, TSV or columns set apart by spaces; the inputs are found by name if it has a "
-        "header, and else by position",
+        "network", metavar="DIR", type=Path, help="a folder of lpjax train, or a TMVA weight file"
+    )
+    parser.add_argument(
+        "file",
+        metavar="FILE",
+        type=Path,
+        help="CSV, TSV or columns set apart by spaces, in which the inputs are found by name if it "
+        "has a header, and else by position; or an array in a .npy, .npz or IDX file",
     )
     parser.add_argument(
         "--decimal", choices=[".", ","], metavar="MARK", help="'.' or ',', if the table is unclear"
     )
+    parser.add_argument(
+        "--allow-code",
+        action="store_true",
+        help="import and run the code that the run's config names",
+    )
+    parser.add_argument(
+        "--config-dir", action="append", default=[], metavar="DIR", help="as for lpjax resume"
+    )
     options = parser.parse_args(argv)
-    predictor = _load(options.network)
-    table = read_table(options.table, decimal=options.decimal)
-    outputs = predictor.predict(table.numbers(_columns(table, options.table, predictor.inputs)))
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda text, *_: print(f"lpjax: warning: {text}", file=sys.stderr)
+        predictor = _load(options)
+        inputs = read_inputs(options.file.expanduser(), predictor, options.decimal)
+        outputs = predictor.predict(inputs)
     header, rows = list(predictor.outputs), (list(map(str, row)) for row in outputs)
     if predictor.classify is not None:
         labels = map(_inert, predictor.classify(outputs))
@@ -66,51 +63,16 @@ def run(argv: list[str]) -> None:
     _print(list(map(_inert, header)), rows)
 
 
-def _load(path: Path) -> Predictor:
-    return _from_tmva(read_tmva(path))
+def _load(options: argparse.Namespace) -> Predictor:
+    path = options.network.expanduser()
+    if not path.exists():
+        raise FileNotFoundError(f"{path} does not exist. Give a run folder or a TMVA weight file.")
+    if not path.is_dir():
+        return from_tmva(read_tmva(path))
+    from lpjax.cli._predict_run import from_run  # A TMVA file needs neither Hydra nor Orbax.
 
-
-def _from_tmva(network: TMVANetwork) -> Predictor:
-    def names(variable: str) -> list[str]:
-        own = network.attributes.get(("Variable", variable), {})
-        is_array = own.get("Expression", variable) != variable  # Its entries share one label.
-        return [variable, *(own[key] for key in ("Label", "Internal")[is_array:] if own.get(key))]
-
-    def largest(outputs: NDArray) -> list[str]:
-        return [network.classes[i] for i in outputs.argmax(axis=1)]
-
-    def signal_or_not(outputs: NDArray) -> list[str]:
-        signal, other = sorted(network.classes, key=lambda name: name != "Signal")
-        return np.where(outputs[:, 0] > 0.5, signal, other).tolist()
-
-    outputs = network.output_names
-    classify = None
-    if network.classes and len(outputs) > 1:
-        classify = largest
-    elif network.classes and network.output == "sigmoid":
-        classify = signal_or_not
-    return Predictor(list(map(names, network.variables)), outputs, network.predict, classify)
-
-
-def _columns(table: Table, path: str, inputs: Sequence[Sequence[str]]) -> list[int]:
-    """The position of each input in `table`."""
-    if table.names is None:
-        if table.width != len(inputs):
-            raise ValueError(
-                f"{path} has {table.width} columns and no header, but the network has "
-                f"{len(inputs)} inputs; add a header with their names, such as {inputs[0][0]!r}"
-            )
-        return list(range(table.width))
-    owners: dict[int, str] = {}
-    for names in inputs:
-        index = table.index(next((name for name in names if name in table), names[0]))
-        if index in owners:
-            raise ValueError(
-                f"{path}: column {index + 1} would serve both {owners[index]!r} and {names[0]!r}; "
-                "give each its own, spelt exactly"
-            )
-        owners[index] = names[0]
-    return list(owners)
+    flags = [part for folder in options.config_dir for part in ("--config-dir", folder)]
+    return from_run(path, flags + ["--allow-code"] * options.allow_code)
 
 
 def _inert(text: str) -> str:

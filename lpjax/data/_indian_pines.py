@@ -2,13 +2,13 @@
 
 import importlib.util
 import os
-from numbers import Real
 from pathlib import Path
 
 import numpy as np
 
-from lpjax._checks import check_count
-from lpjax.data._examples import Dataset, Examples
+from lpjax.data._encoding import Encoded, Encoding, numbered
+from lpjax.data._examples import Examples
+from lpjax.data._fit import check_split
 
 _FILES = ("Indian_pines_corrected.npy", "Indian_pines_gt.npy")
 _HOW_TO_OBTAIN = (
@@ -19,7 +19,7 @@ _HOW_TO_OBTAIN = (
 
 def indian_pines(
     path: str | os.PathLike[str] | None = None, validation_share: float = 0.2, seed: int = 0
-) -> Dataset:
+) -> Encoded:
     """Read the labelled pixels of the Indian Pines scene, and split them class by class.
 
     Every band is scaled to mean 0 and variance 1 over the training part. Both parts are shuffled.
@@ -32,9 +32,7 @@ def indian_pines(
             at least one pixel to train on.
         seed: Decides the split.
     """
-    if not isinstance(validation_share, Real) or not 0 < validation_share < 1:
-        raise ValueError(f"validation_share must be above 0 and below 1, got {validation_share!r}")
-    check_count("seed", seed, minimum=0)
+    check_split(validation_share, seed)
     pixels = _labelled_pixels(_tensorly_folder() if path is None else Path(path).expanduser())
 
     order = np.random.default_rng(seed).permutation(len(pixels))
@@ -46,9 +44,11 @@ def indian_pines(
         held_out[members[kept:]] = True
 
     mean, spread = spectra[~held_out].mean(axis=0), spectra[~held_out].std(axis=0)
-    spectra = (spectra - mean) / np.where(spread > 0, spread, 1)
-    train, validation = (Examples(spectra[part], labels[part]) for part in (~held_out, held_out))
-    return Dataset(train, validation, int(labels.max()) + 1)
+    scales = tuple(mean.tolist()), tuple(np.where(spread > 0, spread, 1).tolist())
+    encoding = Encoding("classes", spectra.shape[1:], numbered(labels.max() + 1), *scales)
+    scaled = encoding.encode(spectra)
+    train, validation = (Examples(scaled[part], labels[part]) for part in (~held_out, held_out))
+    return Encoded(train, validation, len(encoding.outputs), encoding)
 
 
 def _tensorly_folder() -> Path:

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from lpjax.data._examples import Dataset, Examples
+from lpjax.data._encoding import Encoded, Encoding, numbered
+from lpjax.data._examples import Examples
 from lpjax.data._idx import read_idx
 
 _DEBIAN_FOLDER = "/usr/share/datasets/fashion-mnist"
@@ -16,7 +17,7 @@ _HOW_TO_OBTAIN = (
 )
 
 
-def fashion_mnist(path: str | os.PathLike[str] | None = None) -> Dataset:
+def fashion_mnist(path: str | os.PathLike[str] | None = None) -> Encoded:
     """Read the four IDX files of Fashion-MNIST, or of MNIST, from the folder `path`.
 
     The default folder is that of Debian's `dataset-fashion-mnist`. Inputs have the shape
@@ -30,7 +31,9 @@ def fashion_mnist(path: str | os.PathLike[str] | None = None) -> Dataset:
         for part in ("train", "t10k")
     ]
     train, validation = (_read_examples(images, labels) for images, labels in files)
-    return Dataset(train, validation, int(max(train.labels.max(), validation.labels.max())) + 1)
+    classes = int(max(train.labels.max(), validation.labels.max())) + 1
+    encoding = Encoding("classes", train.inputs.shape[1:], numbered(classes), spread=(255.0,))
+    return Encoded(train, validation, classes, encoding)
 
 
 def _find(folder: Path, stem: str, kind: str) -> Path:

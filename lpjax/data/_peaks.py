@@ -5,9 +5,12 @@ from numpy.typing import NDArray
 
 from lpjax._checks import check_count
 from lpjax.data._examples import Dataset, Examples
+from lpjax.data._limits import check_fits
 
 _CLASSES = 5
 _LEVELS = np.linspace(-6.55, 8.11, _CLASSES + 1)[1:-1]  # Equal bands of the function's range.
+_MOST_POINTS = 10**8
+_BYTES_PER_POINT = 24  # While it is being made.
 _CANDIDATES = 8192  # Points drawn at a time.
 
 
@@ -20,6 +23,12 @@ def peaks(train_size: int = 5000, validation_size: int = 1000, seed: int = 0) ->
     check_count("train_size", train_size)
     check_count("validation_size", validation_size)
     check_count("seed", seed, minimum=0)
+    if (points := train_size + validation_size) > _MOST_POINTS:
+        raise ValueError(
+            f"train_size and validation_size add up to {points:,}, but the limit is "
+            f"{_MOST_POINTS:,} points."
+        )
+    check_fits(f"{points:,} points", _BYTES_PER_POINT * points, "Lower train_size.")
     train, validation = np.random.default_rng(seed).spawn(2)
     return Dataset(_sample(train, train_size), _sample(validation, validation_size), _CLASSES)
 

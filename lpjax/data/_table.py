@@ -1,10 +1,11 @@
 """Tables of text: CSV, TSV and columns set apart by white space."""
 
-import codecs
 import contextlib
+import gzip
 import itertools
 import os
 import unicodedata
+import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -13,9 +14,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lpjax.data import _table_numbers as numerals
+from lpjax.data._decode import decode
+from lpjax.data._idx import GZIP_MAGIC
+from lpjax.data._limits import MOST_TABLE_BYTES
 from lpjax.data._table_layout import Layout, find_table
 
-_MOST_BYTES = 2**28
 # Invisible marks, and the end-of-file mark of DOS.
 _INVISIBLE = "\ufeff\u200b\x1a"
 
@@ -23,30 +26,30 @@ Column = str | int
 
 
 def read_table(path: str | os.PathLike[str], *, decimal: str | None = None) -> "Table":
-    """Read a table of at most 256 MiB, finding its encoding, its delimiter and its header.
+    """Read a table of at most 256 MiB, gzipped or not, finding its encoding, delimiter and header.
 
     `decimal`, "." or ",", settles the decimal mark where the numbers themselves do not.
     """
     if decimal not in (None, ".", ","):
         raise ValueError(f"decimal must be '.' or ',', got {decimal!r}")
     with open(path, "rb") as file:
-        content = file.read(_MOST_BYTES + 1)
+        try:
+            source = gzip.GzipFile(fileobj=file) if file.peek().startswith(GZIP_MAGIC) else file
+            content = source.read(MOST_TABLE_BYTES + 1)
+        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+            raise ValueError(
+                f"cannot read {os.fspath(path)}: damaged gzip data ({error})"
+            ) from None
     try:
-        return Table(os.fspath(path), find_table(_decode(content)), decimal)
+        return Table(os.fspath(path), find_table(_text(content)), decimal)
     except ValueError as error:
         raise ValueError(f"cannot read {os.fspath(path)}: {error}") from None
 
 
-def _decode(content: bytes) -> str:
-    if len(content) > _MOST_BYTES:
-        raise ValueError(f"it is larger than {_MOST_BYTES >> 20} MiB, the limit for a table")
-    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = content.decode("utf-16" if wide else "utf-8")
-    except UnicodeDecodeError:
-        if wide:
-            raise ValueError("its UTF-16 text is cut short or damaged") from None
-        text = content.decode("cp1252", errors="replace")
+def _text(content: bytes) -> str:
+    if len(content) > MOST_TABLE_BYTES:
+        raise ValueError(f"it is larger than {MOST_TABLE_BYTES >> 20} MiB, the limit for a table")
+    text = decode(content)
     if "\0" in text:
         raise ValueError("it is not plain text; save it as CSV in UTF-8")
     for mark in _INVISIBLE:
@@ -74,7 +77,7 @@ class Table:
         return len(self._layout.rows)
 
     def __contains__(self, name: str) -> bool:
-        return _fold(name) in self._positions
+        return fold(name) in self._positions
 
     def __repr__(self) -> str:
         return f"<Table {self._path}: {len(self)} rows, {self.width} columns>"
@@ -87,7 +90,7 @@ class Table:
             return column % self.width
         if (header := self._layout.header) is None:
             raise ValueError(f"{self._path} has no header, so no column is called {column!r}")
-        alike = self._positions.get(_fold(column), [])
+        alike = self._positions.get(fold(column), [])
         found = [i for i in alike if header.cells[i] == column] or alike
         place = f"{self._path}, line {header.line}"
         if not found:
@@ -103,7 +106,7 @@ class Table:
     def text(self, column: Column) -> list[str]:
         """Return a column's cells, none of which may be empty."""
         index = self.index(column)
-        cells = [row.cells[index] for row in self._layout.rows]
+        cells = self._cells(index)
         if "" in cells:
             raise self._fault(cells.index(""), index, "the cell is empty")
         return cells
@@ -118,6 +121,9 @@ class Table:
         if values is None:
             values = np.fromiter(self._convert(cells, indices), np.float64, len(cells))
         return values.reshape(len(self), len(indices))
+
+    def _cells(self, index: int) -> list[str]:
+        return [row.cells[index] for row in self._layout.rows]
 
     def _plain(self, cells: list[str]) -> NDArray[np.float64] | None:
         """The quick way, for numbers as programs write them."""
@@ -162,7 +168,7 @@ class Table:
     def _positions(self) -> dict[str, list[int]]:
         positions = defaultdict(list)
         for index, name in enumerate(self.names or ()):
-            positions[_fold(name)].append(index)
+            positions[fold(name)].append(index)
         return dict(positions)
 
     def _fault(self, row: int, index: int, problem: str) -> ValueError:
@@ -171,5 +177,6 @@ class Table:
         return ValueError(f"{self._path}, {place}: {problem}")
 
 
-def _fold(name: str) -> str:
+def fold(name: str) -> str:
+    """`name` without what does not count in comparing: letter case and runs of spaces."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())

@@ -11,6 +11,7 @@ import numpy as np
 
 from lpjax._checks import check_count
 from lpjax.data._examples import Dataset, Examples
+from lpjax.data._limits import MOST_TEXT_BYTES
 
 _NEW_TESTAMENT = "mat1:1-rev22:21"
 _HOW_TO_OBTAIN = (
@@ -65,8 +66,12 @@ def _windows(tokens: np.ndarray, context: int) -> Examples:
 
 def read_utf8(path: Path) -> str:
     """The text of a file, without a byte-order mark, and with "\\n" for every line end."""
+    with path.open("rb") as file:
+        raw = file.read(MOST_TEXT_BYTES + 1)
+    if len(raw) > MOST_TEXT_BYTES:
+        raise ValueError(f"{path} is larger than {MOST_TEXT_BYTES >> 20} MiB, the limit for text.")
     try:
-        content = path.read_text(encoding="utf-8-sig")
+        content = raw.decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
     except UnicodeDecodeError as error:
         raise ValueError(f"{path} is not UTF-8 text ({error}). Save it as UTF-8.") from None
     if "\0" in content:  # UTF-16 without a mark is also valid UTF-8

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from lpjax.data._examples import Dataset, Examples
+from lpjax.data._encoding import Encoded, Encoding
+from lpjax.data._examples import Examples
 from lpjax.data._text import read_utf8
 
 _LARGEST = float(np.finfo(np.float32).max)
@@ -17,7 +18,7 @@ _HOW_TO_OBTAIN = (
 )
 
 
-def ucr(name: str = "OSULeaf", path: str | os.PathLike[str] | None = None) -> Dataset:
+def ucr(name: str = "OSULeaf", path: str | os.PathLike[str] | None = None) -> Encoded:
     """Read `NAME_TRAIN.ts`, and `NAME_TEST.ts` as the validation set.
 
     Inputs have the shape (examples, steps, channels), with the files' own values. Classes are
@@ -36,7 +37,8 @@ def ucr(name: str = "OSULeaf", path: str | os.PathLike[str] | None = None) -> Da
     train, classes = _read(train_file)
     validation, _ = _read(test_file, classes)
     try:
-        return Dataset(train, validation, len(classes))
+        encoding = Encoding("classes", train.inputs.shape[1:], tuple(classes))
+        return Encoded(train, validation, len(classes), encoding)
     except ValueError as error:
         raise ValueError(f"{train_file} with {test_file.name}: {error}") from None
 

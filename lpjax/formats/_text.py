@@ -1,9 +1,10 @@
 """Text as editors and spreadsheets save it."""
 
-import codecs
 import re
 from collections.abc import Iterator
 from pathlib import Path
+
+from lpjax.data._decode import decode
 
 # Typographic minus signs and spaces, invisible marks, and the end-of-file mark of DOS.
 _PLAIN = str.maketrans("\u2212\u2013\u00a0", "-- ", "\ufeff\u200b\x1a")
@@ -14,21 +15,20 @@ COMMENT = re.compile(r"(?<!\d\.)#(?!N/A|DIV/0!|VALUE!|REF!|NUM!|NULL!|NAME\?)")
 
 def lines(path: Path) -> Iterator[tuple[str, str]]:
     """Yield the place, for messages, and the text of each line that is not blank or a comment."""
-    for number, line in enumerate(re.split("\r\n|\r|\n", _decode(path)), start=1):
+    for number, line in enumerate(re.split("\r\n|\r|\n", _read(path)), start=1):
         text = line.translate(_PLAIN).strip()
         if text and not (COMMENT.match(text) or text.startswith(("%", "//"))):
             yield f"{path}, line {number}", text
 
 
-def _decode(path: Path) -> str:
-    content = path.read_bytes()
-    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    if not wide and b"\0" in content:
-        raise ValueError(f"{path} is not a text file. Save it as plain text in UTF-8.")
+def _read(path: Path) -> str:
     try:
-        return content.decode("utf-16" if wide else "utf-8")
-    except UnicodeDecodeError:
-        return content.decode("cp1252", errors="replace")
+        text = decode(path.read_bytes())
+    except ValueError as error:
+        raise ValueError(f"cannot read {path}: {error}") from None
+    if "\0" in text:
+        raise ValueError(f"{path} is not a text file. Save it as plain text in UTF-8.")
+    return text
 
 
 def to_number(text: str) -> float | None:

@@ -42,7 +42,7 @@ DAMAGED = {
     "trailing data": (GOOD + b"\n", "trailing data"),
     "trailing zipped data": (gzip.compress(GOOD + bytes(10**6)), "trailing data"),
     "absurd sizes": (header(14, *[2**32 - 1] * 4), "truncated: the declared shape"),
-    "absurd zipped sizes": (gzip.compress(header(8, 2**31, 2**31)), "truncated"),
+    "absurd zipped sizes": (gzip.compress(header(8, 2**31, 2**31)), "the limit"),
     "absurd rank": (header(8, *[1] * 255) + b"\0", "dimension"),
     "short gzip": (ZIPPED[:-5], "damaged gzip"),
     "wrong checksum": (ZIPPED[:-8] + bytes(4) + ZIPPED[-4:], "damaged gzip"),

@@ -127,6 +127,6 @@ def test_columns_that_are_missing_or_repeated(read):
 
 
 def test_size_limit(read, monkeypatch):
-    monkeypatch.setattr(_table, "_MOST_BYTES", len(CLEAN) - 1)
+    monkeypatch.setattr(_table, "MOST_TABLE_BYTES", len(CLEAN) - 1)
     with pytest.raises(ValueError, match="the limit for a table"):
         read(CLEAN)

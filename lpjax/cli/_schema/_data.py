@@ -1,7 +1,7 @@
 """The options of `data`. Each builds a `Dataset`."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from lpjax import data
 
@@ -38,16 +38,48 @@ class IndianPinesConfig:
 
 
 @dataclass
+class TableConfig:
+    name: ClassVar[str] = "table"
+    path: str | None = None
+    # Each of these three is a name, a position from 0, or a list of them.
+    label: Any = None
+    columns: Any = None
+    ignore: Any = None
+    task: str | None = None
+    validation_share: float = 0.2
+    seed: int = 0
+    standardize: bool = True
+    match_case: bool = False
+    decimal: str | None = None
+
+    def build(self) -> data.Dataset:
+        if self.path is None or self.label is None:
+            raise ValueError(
+                "data=table needs data.path=FILE and data.label=COLUMN, which is a name or a "
+                "position from 0; -1 is the last."
+            )
+        return data.table(**vars(self) | {"ignore": () if self.ignore is None else self.ignore})
+
+
+@dataclass
 class ArraysConfig:
     name: ClassVar[str] = "arrays"
     path: str | None = None
-    task: str = "classes"
+    task: str | None = None
     validation_share: float = 0.1
+    labels_path: str | None = None
+    label: str | None = None
+    seed: int = 0
+    standardize: bool | None = None
+    match_case: bool = False
 
     def build(self) -> data.Dataset:
         if self.path is None:
-            raise ValueError("data=arrays needs data.path=FOLDER, with inputs.npy and labels.npy.")
-        return data.arrays(self.path, self.task, self.validation_share)
+            raise ValueError(
+                "data=arrays needs data.path=FOLDER, with inputs.npy and labels.npy, or the path "
+                "of a .npz, .npy or IDX file."
+            )
+        return data.arrays(**vars(self))
 
 
 @dataclass
@@ -71,4 +103,12 @@ class UCRConfig:
         return data.ucr(self.series, self.path)
 
 
-OPTIONS = (PeaksConfig, FashionMNISTConfig, IndianPinesConfig, ArraysConfig, TextConfig, UCRConfig)
+OPTIONS = (
+    PeaksConfig,
+    FashionMNISTConfig,
+    IndianPinesConfig,
+    TableConfig,
+    ArraysConfig,
+    TextConfig,
+    UCRConfig,
+)

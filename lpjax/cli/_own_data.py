@@ -1,0 +1,116 @@
+"""What a run needs of its data: building it, and recording how it was prepared."""
+
+import dataclasses
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+
+from lpjax.cli._memory import check_limits, check_memory
+from lpjax.cli._schema import Config
+from lpjax.data import Dataset, Encoded, Encoding, Text
+from lpjax.data._encoding import numbered
+
+_FILE = "data.json"
+_MOST_BYTES = 2**28
+_MEANINGS = {
+    "task": "task",
+    "input_shape": "shape of an example",
+    "columns": "input columns",
+    "positions": "input columns",
+    "outputs": "classes or targets",
+}
+
+
+def prepare(config: Config) -> tuple[Config, Dataset]:
+    """Build the data set, fit the batch to it, and refuse a run that is too large.
+
+    This starts JAX, so the devices have to be set up first.
+    """
+    check_limits(config.model)
+    dataset = config.data.build()
+    if config.data.name in ("table", "arrays") and isinstance(dataset, Encoded):
+        _say(_summary(dataset))
+    count, wanted = len(dataset.train), config.train.batch_size
+    if wanted is not None and wanted > count >= config.data_parallel:
+        size = count - count % config.data_parallel
+        _say(f"train.batch_size is {size}, as there are too few examples for {wanted}.")
+        config = dataclasses.replace(
+            config, train=dataclasses.replace(config.train, batch_size=size)
+        )
+    check_memory(config, dataset)
+    return config, dataset
+
+
+def run_files(dataset: Dataset) -> dict[str, str]:
+    """The text of each file that describes `dataset` in a run folder."""
+    return {_FILE: encoding_of(dataset).to_json()}
+
+
+def check_same(folder: Path, dataset: Dataset) -> None:
+    """Raise if the weights in `folder` would mean something else on `dataset`."""
+    then, now = stored_encoding(folder), encoding_of(dataset)
+    if then is not None and (change := _change(then, now)):
+        raise ValueError(
+            f"The data no longer match {Path(folder) / _FILE}, which the weights belong to: "
+            f"{change}. Restore the data and the data keys, or start a new run with lpjax train."
+        )
+
+
+def stored_encoding(folder: Path) -> Encoding | None:
+    """A run's description of its data; None if the run has none."""
+    path = Path(folder).expanduser() / _FILE
+    if not path.is_file():
+        return None
+    try:
+        if path.stat().st_size > _MOST_BYTES:
+            raise ValueError(f"it is larger than {_MOST_BYTES >> 20} MiB")
+        return Encoding.from_json(path.read_bytes())
+    except ValueError as error:
+        raise ValueError(f"Cannot use {path}: {error}") from None
+
+
+def encoding_of(dataset: Dataset) -> Encoding:
+    if isinstance(dataset, Encoded):
+        return dataset.encoding
+    task, shape = dataset.train.task, dataset.train.inputs.shape[1:]
+    if isinstance(dataset, Text):
+        return Encoding(task, shape, tuple(dataset.alphabet))
+    return Encoding(task, shape, numbered(dataset.classes, "output_" * (task == "values")))
+
+
+def _change(then: Encoding, now: Encoding) -> str | None:
+    for name, meaning in _MEANINGS.items():
+        before, after = getattr(then, name), getattr(now, name)
+        if name == "positions" and then.columns:  # Named columns may move, if their order stays.
+            continue
+        if name == "columns":
+            before, after = ([column.casefold() for column in x] for x in (before, after))
+        if before != after:
+            return f"the {meaning} changed from {str(before)[:100]} to {str(after)[:100]}"
+    for prefix, part in ("", "inputs"), ("target_", "targets"):
+        spread = np.array(getattr(then, f"{prefix}spread"))
+        for name in f"{prefix}mean", f"{prefix}spread":
+            before, after = np.array(getattr(then, name)), np.array(getattr(now, name))
+            if before.shape != after.shape or (abs(after - before) > 1e-6 * spread).any():
+                return f"the scaling of the {part} changed, as it does with other rows or splits"
+    return None
+
+
+def _summary(dataset: Encoded) -> str:
+    encoding = dataset.encoding
+    names = ", ".join(repr(name[:30]) for name in encoding.outputs[:8])
+    names += ", ..." * (dataset.classes > 8)
+    is_regression = encoding.task == "values"
+    aim = f"regression of {names}" if is_regression else f"{dataset.classes} classes, {names}"
+    return (
+        f"data.task={encoding.task}: {aim}. {len(dataset.train)} examples of "
+        f"{' x '.join(map(str, encoding.input_shape))} inputs to train on, and "
+        f"{len(dataset.validation)} to validate with."
+    )
+
+
+def _say(message: str) -> None:
+    if jax.process_index() == 0:
+        print(f"lpjax: {message}", file=sys.stderr)

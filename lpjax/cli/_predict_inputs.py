@@ -1,0 +1,73 @@
+"""The examples in the file given to `lpjax predict`."""
+
+import math
+from pathlib import Path
+
+from numpy.typing import NDArray
+
+from lpjax.cli._predictor import Predictor
+from lpjax.data import Table, read_table
+from lpjax.data._array_files import INPUT_NAMES, check_numbers, holds_arrays, read_array
+from lpjax.data._table_totals import check_no_total_by_name
+
+
+def read_inputs(path: Path, predictor: Predictor, decimal: str | None) -> NDArray:
+    """Finite numbers of shape (examples, *predictor.shape), from a table or an array."""
+    if holds_arrays(path):
+        return _from_array(path, predictor.shape)
+    table = read_table(path, decimal=decimal)
+    columns = _columns(table, path, predictor)
+    check_no_total_by_name(table)
+    return table.numbers(columns).reshape(len(table), *predictor.shape)
+
+
+def _from_array(path: Path, shape: tuple[int, ...]) -> NDArray:
+    def squeezed(sizes: tuple[int, ...]) -> list[int]:
+        return [size for size in sizes if size > 1]
+
+    array = read_array(path, INPUT_NAMES)
+    check_numbers(path, array)
+    is_batch = squeezed(array.shape[1:]) in (squeezed(shape), [math.prod(shape)])
+    if not is_batch and squeezed(array.shape) != squeezed(shape):
+        raise ValueError(
+            f"{path} has the shape {array.shape}, but the network takes "
+            f"(examples, {', '.join(map(str, shape))}), or such examples flattened into rows"
+        )
+    return array.reshape(-1, *shape)
+
+
+def _columns(table: Table, path: Path, predictor: Predictor) -> list[int]:
+    """The position of each input in `table`."""
+    inputs, count = predictor.inputs, math.prod(predictor.shape)
+    has_names = all(any(name in table for name in names) for names in inputs)
+    if table.names and inputs and (predictor.needs_names or has_names):
+        return _named(table, path, predictor)
+    if table.width == count:
+        return list(range(count))
+    if table.width == predictor.table_width:
+        return list(predictor.positions)
+    if table.width == count + 1 and "label" in table:
+        label = table.index("label")
+        return [index for index in range(table.width) if index != label]
+    if table.names is None and inputs:
+        raise ValueError(
+            f"{path} has {table.width} columns and no header, but the network has "
+            f"{count} inputs; add a header with their names, such as {inputs[0][0]!r}"
+        )
+    raise ValueError(
+        f"{path} has {table.width} columns, but the network has {count} inputs; "
+        "give only those, in their order"
+    )
+
+
+def _named(table: Table, path: Path, predictor: Predictor) -> list[int]:
+    owners: dict[int, str] = {}
+    for names in predictor.inputs:
+        index = table.index(next((name for name in names if name in table), names[0]))
+        if index in owners:
+            raise ValueError(
+                f"{path}: column {index + 1} would serve both {owners[index]!r} and {names[0]!r}; "
+                "give each its own, spelt exactly"
+            )
+        owners[index] = names[0]
+    return list(owners)

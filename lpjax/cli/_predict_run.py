@@ -1,0 +1,114 @@
+"""The network in a run folder, for `lpjax predict`."""
+
+import logging
+import warnings
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from numpy.typing import NDArray
+
+from lpjax import Serial
+from lpjax.cli._memory import check_limits
+from lpjax.cli._own_data import encoding_of, stored_encoding
+from lpjax.cli._predictor import Predictor
+from lpjax.cli._schema import Config
+from lpjax.cli._stored import stored_config
+from lpjax.data import Dataset, Encoding, Examples
+from lpjax.data._limits import check_fits
+from lpjax.training import load_params, load_state
+from lpjax.training._network import first_statistics, forward, has_statistics
+from lpjax.training._stored_trees import misfit
+
+_BATCH = 500
+_BYTE = (255.0,)
+
+
+def from_run(folder: Path, arguments: list[str]) -> Predictor:
+    """The newest weights of a run. `arguments` are the flags of `stored_config`."""
+    config = stored_config(folder, arguments)
+    check_limits(config.model)
+    encoding = stored_encoding(folder) or _rebuilt(config, folder)
+    if encoding.task == "tokens":
+        raise ValueError(
+            f"{folder} holds a model of token sequences, whose inputs and outputs are not rows. "
+            "Use training.load_params in Python."
+        )
+    network = _network(config, encoding, folder)
+
+    def predict(inputs: NDArray) -> NDArray:
+        if encoding.spread == _BYTE and not encoding.table_width:
+            inputs = _as_bytes(inputs)
+        outputs = _in_batches(lambda batch: network(encoding.encode(batch)), inputs)
+        outputs = encoding.decode(outputs) if encoding.task == "values" else outputs
+        if not (finite := np.isfinite(outputs).all(axis=1)).all():
+            row = finite.argmin() + 1
+            raise ValueError(f"row {row} of {len(outputs)} makes the network overflow")
+        return outputs
+
+    def classify(outputs: NDArray) -> list[str]:
+        return [encoding.outputs[i] for i in outputs.argmax(axis=1)]
+
+    names = encoding.columns or ("x", "y") * (config.data.name == "peaks")
+    return Predictor(
+        encoding.input_shape,
+        [[name] for name in names],
+        encoding.outputs,
+        predict,
+        classify if encoding.task == "classes" else None,
+        bool(encoding.columns),
+        encoding.positions,
+        encoding.table_width,
+    )
+
+
+def _rebuilt(config: Config, folder: Path) -> Encoding:
+    """For a run without a description of its data. A user's file may have changed since."""
+    path = Path(getattr(config.data, "path", None) or "").expanduser()
+    if config.data.name == "table" or (config.data.name == "arrays" and not path.is_dir()):
+        raise ValueError(
+            f"{folder} has lost its data.json, which holds the scaling and the labels."
+        )
+    try:
+        return encoding_of(config.data.build())
+    except (OSError, ValueError) as error:
+        raise ValueError(f"{folder} has no data.json, so its data set is needed: {error}") from None
+
+
+def _network(config: Config, encoding: Encoding, folder: Path) -> Any:
+    """The exact forward pass, as a function of a batch."""
+    shape, count = encoding.input_shape, len(encoding.outputs)
+    check_fits("One example", 8 * int(np.prod(shape, dtype=object)), f"Check {folder}/data.json.")
+    labels = np.zeros((1, count) if encoding.task == "values" else 1)
+    example = Examples(np.zeros((1, *shape), np.float32), labels, encoding.task)
+    model = config.model.build(Dataset(example, example, count))  # A model reads only its shapes.
+
+    logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax logs a traceback for damage.
+    params = load_params(folder)
+    if fault := misfit(jax.eval_shape(lambda: model.init(jax.random.key(0), shape)), params):
+        raise ValueError(f"The weights in {folder} do not fit its config and its data: {fault}.")
+    has_own = has_statistics(model, shape)
+    state = load_state(folder) if has_own else first_statistics(model, params, shape)
+    if not (folder / "summary.json").is_file():
+        warnings.warn("The run has not finished; its newest checkpoint is used.", stacklevel=2)
+
+    apply = jax.jit(lambda weights, x: forward(model, *weights, x, None, solver=Serial())[0])
+    weights = jax.device_put((params, state))
+    return lambda batch: np.asarray(apply(weights, batch))
+
+
+def _in_batches(function: Any, inputs: NDArray) -> NDArray:
+    """The last batch is filled up with its last row, so that all share one compilation."""
+    size = min(_BATCH, len(inputs))
+    starts = range(0, len(inputs), size)
+    rows = (np.minimum(np.arange(start, start + size), len(inputs) - 1) for start in starts)
+    return np.concatenate([function(inputs[batch]) for batch in rows])[: len(inputs)]
+
+
+def _as_bytes(pixels: NDArray) -> NDArray:
+    """Pictures are as often saved from 0 to 1, which as bytes would all be black."""
+    if pixels.dtype.kind not in "fb" or not 0 < pixels.max() <= 1:
+        return pixels
+    warnings.warn("No pixel is above 1, so they are taken to run from 0 to 1.", stacklevel=2)
+    return pixels * 255.0
