@@ -1,6 +1,5 @@
 """`lpjax bench`."""
 
-import argparse
 import functools
 import json
 from pathlib import Path
@@ -8,12 +7,14 @@ from typing import TypeVar
 
 from lpjax.benchmark import _cases, _layer_suite, _run
 from lpjax.cli._mesh import split_cpu
+from lpjax.cli._parser import Parser
+from lpjax.cli._suggest import unknown_choice
 
 T = TypeVar("T")
 
 
 def run(argv: list[str]) -> None:
-    parser = argparse.ArgumentParser(
+    parser = Parser(
         prog="lpjax bench",
         description="Time one gradient by lax.scan and by each solver, on this machine.",
     )
@@ -52,5 +53,5 @@ def run(argv: list[str]) -> None:
 
 def _choose(known: dict[str, T], names: list[str] | None) -> dict[str, T]:
     if unknown := set(names or ()) - set(known):
-        raise ValueError(f"Unknown case {unknown.pop()!r}. Choose from {', '.join(known)}.")
+        raise unknown_choice("case", unknown.pop(), known)
     return {name: known[name] for name in names or known}

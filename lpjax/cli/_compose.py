@@ -81,7 +81,7 @@ def _take_kinds(settings: dict[str, Any]) -> dict[str, Any]:
         known = {option.name: option for option in options}
         if group in settings:
             raise ValueError(
-                f"A config file chooses a {group} in its defaults list: `- override /{group}: NAME`."
+                f"A file chooses a {group} in its defaults list: `- override /{group}: NAME`."
             )
         name = settings.pop(f"{group}.name", kinds["solver"].name if group == "adjoint" else None)
         if name is None:

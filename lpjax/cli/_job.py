@@ -13,13 +13,17 @@ from typing import Any, NoReturn
 
 import jax
 
-from lpjax.cli._compose import to_yaml
-from lpjax.cli._curves import plot_curves
+from lpjax import plot
+from lpjax.cli._arguments import ALLOW_CODE
+from lpjax.cli._folder import CommandRun
 from lpjax.cli._join import devices_each, is_member, joined
 from lpjax.cli._launch import follow_launcher, launch
 from lpjax.cli._main import Terminated
 from lpjax.cli._mesh import training_mesh
+from lpjax.cli._own_data import check_same, prepare, run_files
 from lpjax.cli._schema import Config
+from lpjax.cli._stored import own_code
+from lpjax.cli._tensorboard import writer_class
 from lpjax.training import Run, train
 
 
@@ -28,6 +32,8 @@ def carry_out(config: Config, folder: str, argv: list[str], *, resume: bool) -> 
     with _terminable(), warnings.catch_warnings():
         warnings.showwarning = _show_warning
         Run(folder, resume=resume)  # Refuse a folder before waiting for other processes.
+        if config.tensorboard:
+            writer_class()
         if config.processes > 1 and not is_member(config):
             return launch(argv, config.processes, devices_each(config, config.processes))
         was_launched = follow_launcher()
@@ -36,14 +42,30 @@ def carry_out(config: Config, folder: str, argv: list[str], *, resume: bool) -> 
                 config = dataclasses.replace(config, devices=jax.device_count())
             if was_launched:  # Stored as the user gave it, so that it resumes in the same way.
                 config = dataclasses.replace(config, coordinator=None, process_id=None)
-            _train(config, Run(folder, to_yaml(config), resume=resume))
+            _train(config, folder, argv, resume=resume)
     return 0
 
 
-def _train(config: Config, out: Run) -> None:
+def rehearse(config: Config) -> None:
+    """Raise whatever mistake in `config` can be found without training."""
+    if config.tensorboard:
+        writer_class()
+    devices_each(config, config.processes)
+    mesh = training_mesh(config.devices, config.data_parallel) if config.processes == 1 else None
+    config.solver.build(mesh)
+    config.adjoint.build(mesh)
+    config, dataset = prepare(config)
+    config.optimizer.build(config.train.steps)
+    config.model.build(dataset).output_shape(dataset.train.inputs.shape[1:])
+
+
+def _train(config: Config, folder: str, argv: list[str], *, resume: bool) -> None:
     mesh = training_mesh(config.devices, config.data_parallel)
     solver, adjoint = config.solver.build(mesh), config.adjoint.build(mesh)
-    dataset = config.data.build()
+    config, dataset = prepare(config)
+    out = CommandRun(folder, config, argv, run_files(dataset), resume=resume)
+    if resume:
+        check_same(out.folder, dataset)
     # JAX would log a traceback for solver.on_failure=raise, which `main` reports.
     logging.getLogger("jax._src.callback").setLevel(logging.CRITICAL)
     # So would Orbax for a full disk or a damaged checkpoint.
@@ -61,18 +83,19 @@ def _train(config: Config, out: Run) -> None:
         )
     except BaseException:
         with contextlib.suppress(OSError):  # The first error is the one to report.
-            _report(out, finished=False)
+            _report(config, out, finished=False)
         raise
-    _report(out, finished=True)
+    _report(config, out, finished=True)
 
 
-def _report(out: Run, *, finished: bool) -> None:
+def _report(config: Config, out: Run, *, finished: bool) -> None:
     if jax.process_index() > 0 or not (finished or (out._started and out.history)):
         return
-    plot_curves(out.history).savefig(out.folder / "curves.png")
+    plot.training_curves(out.history).savefig(out.folder / "curves.png")
     print(f"The run is in {out.folder}")
     if not finished:
         command = f"lpjax resume {shlex.quote(str(out.folder))}"
+        command += f" {ALLOW_CODE}" if own_code(config) else ""
         print(f"`{command}` continues from step {out.saved_step}", flush=True)
         return
     last = out.history[-1]

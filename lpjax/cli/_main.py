@@ -10,7 +10,9 @@ from importlib.metadata import version
 
 import jax
 
-_COMMANDS = ("train", "resume", "predict", "run", "bench")
+from lpjax.cli._suggest import unknown_choice
+
+_COMMANDS = ("train", "resume", "report", "predict", "run", "bench")
 _SIGNALLED = 128  # plus the signal's number, as shells report it
 _USAGE = """\
 usage: lpjax COMMAND [ARGUMENT ...]
@@ -18,6 +20,7 @@ usage: lpjax COMMAND [ARGUMENT ...]
 commands:
   train    train a residual network and write a run folder
   resume   continue a run from its checkpoint
+  report   compare runs in a table and a figure
   predict  apply a trained network to a table
   run      run a config file of the C++ reference code
   bench    time the solvers on this machine
@@ -73,7 +76,7 @@ def _dispatch(command: str = "--help", *arguments: str) -> int | None:
         except jax.errors.JaxRuntimeError as error:  # Such as running out of memory.
             raise ValueError(str(error).strip().splitlines()[-1]) from error
     else:
-        raise ValueError(f"Unknown command {command!r}. Choose from {', '.join(_COMMANDS)}.")
+        raise unknown_choice("command", command, _COMMANDS)
     return None
 
 

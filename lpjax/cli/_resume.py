@@ -2,11 +2,12 @@
 
 from pathlib import Path
 
+from lpjax.cli._arguments import ALLOW_CODE, split
 from lpjax.cli._job import carry_out
 from lpjax.cli._stored import stored_config
 
 _HELP = """\
-usage: lpjax resume DIR [key=value ...]
+usage: lpjax resume DIR [--allow-code] [--config-dir DIR] [key=value ...]
 
 Continue the run in DIR from its newest checkpoint, with the settings in its config.yaml.
 The keys are those of `lpjax train`, except experiment, out, seed, data and the model's.
@@ -14,7 +15,10 @@ For example:
 
   lpjax resume runs/mine                     # go on as if nothing had happened
   lpjax resume runs/mine devices=4           # on another number of devices
-  lpjax resume runs/mine train.steps=5000    # extend it, even if it has finished"""
+  lpjax resume runs/mine train.steps=5000    # extend it, even if it has finished
+
+  --allow-code           import and run what the stored config names by _target_
+  -cd, --config-dir DIR  where those modules are, if not in the working directory"""
 
 
 def run(argv: list[str]) -> int:
@@ -22,8 +26,10 @@ def run(argv: list[str]) -> int:
     if {"-h", "--help"} & {*argv}:
         print(_HELP)
         return 0
-    if not argv:
+    line = split(argv, ALLOW_CODE)
+    if not line.arguments:
         raise ValueError("Name the run's folder: lpjax resume DIR [key=value ...]")
-    folder, *arguments = argv
+    folder, *arguments = line.arguments
+    arguments += [*line.flags, *(f"--config-dir={path}" for path in line.folders)]
     config = stored_config(Path(folder).expanduser(), arguments)
     return carry_out(config, folder, ["resume", *argv], resume=True)

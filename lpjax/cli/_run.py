@@ -1,23 +1,17 @@
 """`lpjax run`."""
 
-import argparse
 import functools
 import sys
 import warnings
-from typing import NoReturn
 
 from lpjax.cli._mesh import MOST_DEVICES, layer_mesh
+from lpjax.cli._parser import Parser
 from lpjax.formats import read_config
 from lpjax.training import run_config
 
 
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise ValueError(f"{message}. See `lpjax run --help`.")
-
-
 def run(argv: list[str]) -> None:
-    parser = _Parser(
+    parser = Parser(
         prog="lpjax run",
         description="Train as a config file of the C++ code LayerParallelLearning says, and write "
         "optim.dat and classprediction.dat in the working directory.",

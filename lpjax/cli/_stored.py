@@ -30,12 +30,11 @@ def stored_config(folder: Path, arguments: list[str]) -> Config:
         original = _compose(values, [], library)
     except ValueError as error:
         raise ValueError(f"Cannot use {path}: {error}") from error
-    for key, name in targets(as_tree(original)):
-        if ALLOW_CODE not in flags and not (key.startswith("optimizer.") and name in HARMLESS):
-            raise ValueError(
-                f"{path} names code to import and run: {key} is {name!r}. "
-                f"If you trust the file, add {ALLOW_CODE}."
-            )
+    if ALLOW_CODE not in flags and (code := own_code(original)):
+        raise ValueError(
+            f"{path} names code to import and run: {', '.join(code)}. "
+            f"If you trust the file, add {ALLOW_CODE}."
+        )
     import_from(folders)
     keys = {key_of(argument) for argument in arguments}
     for key in sorted(keys):
@@ -46,6 +45,15 @@ def stored_config(folder: Path, arguments: list[str]) -> Config:
         if key.split(".")[0] in ("model", "seed") and _value(config, key) != _value(original, key):
             raise _refusal(key)
     return config
+
+
+def own_code(config: Config) -> list[str]:
+    """The targets that are not known to be harmless."""
+    return [
+        f"{key}={name!r}"
+        for key, name in targets(as_tree(config))
+        if not (key.startswith("optimizer.") and name in HARMLESS)
+    ]
 
 
 def read_values(path: Path) -> dict[str, Any]:

@@ -2,19 +2,21 @@ import pytest
 
 from lpjax import MGRIT, Auto, Serial
 from lpjax.cli._compose import choices, compose
+from lpjax.cli._library import Library
+
+
+LIBRARY = Library()
 
 
 def solvers(*arguments):
-    config = compose(list(arguments))
+    config = compose(list(arguments), library=LIBRARY)
     return config.solver.build(None), config.adjoint.build(None)
 
 
 @pytest.mark.parametrize("experiment", choices()["experiment"])
-@pytest.mark.parametrize(("name", "kind"), [("serial", Serial), ("auto", Auto), ("mgrit", MGRIT)])
-def test_every_experiment_takes_every_solver(experiment, name, kind):
-    forward, adjoint = solvers(f"experiment={experiment}", f"solver={name}")
-    assert isinstance(forward, kind)
-    assert adjoint == forward
+def test_every_experiment_takes_another_solver(experiment):
+    assert solvers(f"experiment={experiment}", "solver=auto") == (Auto(), Auto())
+    assert isinstance(solvers(f"experiment={experiment}", "solver=mgrit")[0], MGRIT)
 
 
 def test_adjoint_follows_the_solver_until_it_is_set():
@@ -27,7 +29,9 @@ def test_adjoint_follows_the_solver_until_it_is_set():
 
 @pytest.mark.parametrize("path", ["a b, é=(1)", "it's", "2024", "1e3", "true", "C:\\runs\\", "[x]"])
 def test_paths_need_no_quotes(path):
-    config = compose(["experiment=fashion_mnist", f"out={path}", f"data.path={path}"])
+    config = compose(
+        ["experiment=fashion_mnist", f"out={path}", f"data.path={path}"], None, LIBRARY
+    )
     assert config.out == config.data.path == path
 
 

@@ -9,7 +9,7 @@ from lpjax.cli import main
 @pytest.mark.parametrize("argv", [[], ["--help"]])
 def test_help_lists_the_commands(argv, capsys):
     assert main(argv) == 0
-    assert {"train", "predict", "run", "bench"} <= set(capsys.readouterr().out.split())
+    assert {"train", "report", "predict", "run", "bench"} <= set(capsys.readouterr().out.split())
 
 
 def test_version(capsys):
@@ -19,7 +19,7 @@ def test_version(capsys):
 
 def test_unknown_command_is_named(capsys):
     assert main(["trian"]) == 1
-    assert "Unknown command 'trian'" in capsys.readouterr().err
+    assert "Unknown command 'trian'. Did you mean 'train'?" in capsys.readouterr().err
 
 
 def test_traceback_on_request(monkeypatch):

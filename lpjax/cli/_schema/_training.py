@@ -9,6 +9,7 @@ import jax
 import numpy as np
 import optax
 
+from lpjax._checks import check_count
 from lpjax.cli._targets import HARMLESS, TARGET, bind, call, check_arguments, instantiate, locate
 
 _OWN_KEYS = ("learning_rate", "warmup", "clip_norm")
@@ -91,3 +92,7 @@ class TrainConfig:
         # The learning rate schedule needs this before `train` can check it.
         if self.steps < 1:
             raise ValueError(f"train.steps must be at least 1, got {self.steps}.")
+        # And a sweep needs these before its first job.
+        for key in ("batch_size", "validate_every", "checkpoint_every"):
+            if (count := getattr(self, key)) is not None:
+                check_count(f"train.{key}", count)

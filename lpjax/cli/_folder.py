@@ -1,0 +1,76 @@
+"""The run folder of a command, with the files that `Run` alone does not write."""
+
+import json
+import platform
+from datetime import UTC, datetime
+from importlib.metadata import PackageNotFoundError, version
+from typing import Any
+
+import jax
+
+from lpjax.cli._compose import to_yaml
+from lpjax.cli._schema import Config
+from lpjax.cli._tensorboard import Board
+from lpjax.training import Record, Run
+from lpjax.training._files import write_whole
+from lpjax.training._processes import is_leader
+
+_LAUNCHES = "launches.jsonl"
+_PACKAGES = ("lpjax", "jax", "jaxlib", "optax", "flax", "numpy")
+
+
+class CommandRun(Run):
+    """A `Run` that also keeps `files`, a record of each launch, and TensorBoard's events."""
+
+    def __init__(
+        self, folder: str, config: Config, argv: list[str], files: dict[str, str], *, resume: bool
+    ) -> None:
+        super().__init__(folder, to_yaml(config), resume=resume)
+        self._texts, self._launch = files, _launch(config, argv)
+        self._wants_board = config.tensorboard
+        self._board: Board | None = None
+
+    def log(self, record: Record) -> None:
+        super().log(record)
+        if self._board is not None:
+            self._board.add(record)
+        elif self._wants_board and is_leader():
+            self._board = Board(self.folder / "tensorboard", self.history)
+
+    def _write_config(self) -> None:
+        super()._write_config()
+        for name, text in self._texts.items():
+            if not (self.folder / name).exists():
+                write_whole(self.folder / name, text)
+        path = self.folder / _LAUNCHES
+        earlier = path.read_text("utf-8", "replace") if path.exists() else ""
+        launch = {"from_step": self.saved_step, **self._launch}
+        write_whole(path, f"{earlier}{json.dumps(launch)}\n")
+
+    def _close(self) -> None:
+        if self._board is not None:
+            self._board.close()
+            self._board = None
+        super()._close()
+
+
+def _launch(config: Config, argv: list[str]) -> dict[str, Any]:
+    return {
+        "time": datetime.now(UTC).isoformat(timespec="seconds"),
+        "command": ["lpjax", *argv],
+        "seed": config.seed,
+        "versions": {"python": platform.python_version(), **{p: _version(p) for p in _PACKAGES}},
+        "platform": platform.platform(),
+        "backend": jax.default_backend(),
+        "device_kind": jax.local_devices()[0].device_kind,
+        "devices": config.devices * config.data_parallel,
+        "processes": jax.process_count(),
+        "x64": jax.config.jax_enable_x64,
+    }
+
+
+def _version(package: str) -> str | None:
+    try:
+        return version(package)
+    except PackageNotFoundError:
+        return None
