@@ -2,6 +2,7 @@
 
 import logging
 import warnings
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -93,9 +94,9 @@ def _network(config: Config, encoding: Encoding, folder: Path) -> Any:
     if not (folder / "summary.json").is_file():
         warnings.warn("The run has not finished; its newest checkpoint is used.", stacklevel=2)
 
-    apply = jax.jit(lambda weights, x: forward(model, *weights, x, None, solver=Serial())[0])
+    apply = jax.jit(partial(forward, model, key=None, solver=Serial()))
     weights = jax.device_put((params, state))
-    return lambda batch: np.asarray(apply(weights, batch))
+    return lambda batch: np.asarray(apply(*weights, batch)[0])
 
 
 def _in_batches(function: Any, inputs: NDArray) -> NDArray:

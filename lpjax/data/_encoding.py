@@ -91,7 +91,8 @@ class Encoding:
                 )
             if missing := sorted(cls.__dataclass_fields__.keys() - entries.keys()):
                 raise ValueError(f"it has no {missing[0]}")
-            return cls(**{k: tuple(v) if isinstance(v, list) else v for k, v in entries.items()})
+            entries |= {key: tuple(x) for key, x in entries.items() if isinstance(x, list)}
+            return cls(**entries)
         except (AttributeError, TypeError, RecursionError):
             raise ValueError("it does not describe a data set") from None
 

@@ -60,6 +60,11 @@ def text_classes(
             raise fault(cells.index(cell), problem)
         if cell == "NA" and task is None:
             raise fault(cells.index(cell), f"'NA' may be a missing label; if not, {SAY_TASK}")
+    if task is None and len(keys) > max(_FEW, len(cells) // 2):
+        raise ValueError(
+            f"the labels are {len(keys)} different texts in {len(cells)} rows, such as "
+            f"{cells[0][:40]!r}. Write quantities as plain numbers; for classes, {SAY_TASK}"
+        )
     if len(set(keys.values())) < len(keys):
         spellings = defaultdict(list)
         for cell, key in keys.items():

@@ -145,7 +145,8 @@ class Table:
             elif not grouped and not (mark and mark in cell) and numerals.is_unclear(cell):
                 problem = (
                     f"the mark in {cell!r} may set off decimals or thousands; give the decimal "
-                    "mark (--decimal on the command line, decimal= in Python)"
+                    "mark (--decimal for lpjax predict, data.decimal=comma or point for lpjax "
+                    "train, decimal= in Python)"
                 )
             elif np.isfinite(value := numerals.to_number(cell, mark or marks[0])):
                 yield value

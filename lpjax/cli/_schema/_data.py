@@ -58,7 +58,11 @@ class TableConfig:
                 "data=table needs data.path=FILE and data.label=COLUMN, which is a name or a "
                 "position from 0; -1 is the last."
             )
-        return data.table(**vars(self) | {"ignore": () if self.ignore is None else self.ignore})
+        # Hydra would take a bare comma for a sweep.
+        mark = {"comma": ",", "point": "."}.get(self.decimal or "", self.decimal)
+        ignore = () if self.ignore is None else self.ignore
+        options: dict[str, Any] = vars(self) | {"ignore": ignore, "decimal": mark}
+        return data.table(**options)
 
 
 @dataclass
