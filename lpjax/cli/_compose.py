@@ -31,7 +31,7 @@ def compose(
     `values` take the experiment's place. They are plain data by dotted key, never interpolated.
     """
     library = library or Library()
-    chosen: dict[str, str | None] = {key_of(a): name for a in arguments if (name := choice_in(a))}
+    chosen = {key_of(argument): name for argument in arguments if (name := choice_in(argument))}
     files = library.read(chosen if values is None else {**chosen, "experiment": None})
     settings = {"experiment": files.choices["experiment"], **files.settings}
     settings |= {key: _literal(key, value) for key, value in (values or {}).items()}
@@ -47,8 +47,8 @@ def compose(
         return _typed(_resolved(defaults, settings), kinds)
     except OmegaConfBaseException as error:
         reason = str(error).splitlines()[0]
-        key = error.full_key
-        raise ValueError(f"Bad value for {key}: {reason}" if key else reason) from error
+        where = f"Bad value for {error.full_key}: " if error.full_key else ""
+        raise ValueError(where + reason) from error
 
 
 def choice_in(argument: str) -> str | None:

@@ -65,7 +65,7 @@ def _launch(config: Config, argv: list[str]) -> dict[str, Any]:
         "device_kind": jax.local_devices()[0].device_kind,
         "devices": config.devices * config.data_parallel,
         "processes": jax.process_count(),
-        "x64": jax.config.jax_enable_x64,
+        "x64": jax.config.read("jax_enable_x64"),
     }
 
 

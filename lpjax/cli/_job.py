@@ -55,6 +55,8 @@ def rehearse(config: Config) -> None:
     config.solver.build(mesh)
     config.adjoint.build(mesh)
     config, dataset = prepare(config)
+    if (size := config.train.batch_size or len(dataset.train)) % config.data_parallel:
+        raise ValueError(f"data_parallel={config.data_parallel} must divide the batch of {size}.")
     config.optimizer.build(config.train.steps)
     config.model.build(dataset).output_shape(dataset.train.inputs.shape[1:])
 

@@ -1,7 +1,7 @@
 """The config files, ours and the user's, as Hydra composes them."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from importlib.resources import files
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -66,7 +66,7 @@ class Library:
         paths = (self._theirs[group].get(name or "") for group, name in choices.items())
         return [str(path) for path in paths if path]
 
-    def read(self, chosen: dict[str, str | None]) -> Composed:
+    def read(self, chosen: Mapping[str, str | None]) -> Composed:
         """Compose the `chosen` options. An experiment's keys for one that they replace are lost."""
         for group, name in chosen.items():
             if name is not None and name not in (names := self.choices()[group]):
@@ -88,7 +88,7 @@ class Library:
         settings |= {k: v for k, v in bare.settings.items() if k.split(".")[0] in replaced}
         return whole._replace(settings=settings)
 
-    def _compose(self, chosen: dict[str, str | None]) -> Composed:
+    def _compose(self, chosen: Mapping[str, str | None]) -> Composed:
         overrides = tuple(
             f"{group}={_quoted(name)}" if name else "~experiment"
             for group, name in chosen.items()

@@ -1,6 +1,7 @@
 """`lpjax train --multirun`."""
 
 import dataclasses
+import io
 import itertools
 import math
 import os
@@ -8,6 +9,7 @@ import shlex
 import sys
 import time
 import warnings
+from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 
 import jax
@@ -47,7 +49,12 @@ def sweep(line: CommandLine, library: Library) -> int:
         split_cpu(most)
     for job in jobs:
         try:
-            with warnings.catch_warnings(action="ignore"):  # They come again when it runs.
+            # Whatever it has to say comes again when it runs.
+            with (
+                redirect_stdout(io.StringIO()),
+                redirect_stderr(io.StringIO()),
+                warnings.catch_warnings(),
+            ):
                 rehearse(job.config)
         except (ValueError, OSError, MemoryError) as error:
             raise ValueError(f"{job.name}: {error}") from error
@@ -69,9 +76,7 @@ def _jobs(arguments: list[str], library: Library) -> list[_Job]:
     fixed = [argument for argument in arguments if sweep_of(argument) is None]
     chosen = {key_of(argument): name for argument in fixed if (name := choice_in(argument))}
     # As in Hydra, a key's last mention counts, and the last key changes fastest.
-    by_key = {
-        key_of(argument): argument for argument in [*library.read({**chosen}).sweep, *arguments]
-    }
+    by_key = {key_of(argument): argument for argument in [*library.read(chosen).sweep, *arguments]}
     axes = [_alternatives(argument, library) for argument in by_key.values()]
     if (count := math.prod(map(len, axes))) > MOST_JOBS:
         raise ValueError(f"The sweep has {count} jobs, and may have {MOST_JOBS} at most.")
@@ -109,7 +114,7 @@ def _check_size(override: Override, argument: str) -> None:
     span = override.value()
     if not isinstance(span, RangeSweep):
         return
-    if not (span.step and (span.stop - span.start) / span.step <= MOST_JOBS):
+    if not (span.step and ((span.stop or 0) - (span.start or 0)) / span.step <= MOST_JOBS):
         raise ValueError(f"{argument} has too many values: a sweep has {MOST_JOBS} jobs at most.")
 
 

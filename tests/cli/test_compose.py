@@ -4,7 +4,6 @@ from lpjax import MGRIT, Auto, Serial
 from lpjax.cli._compose import choices, compose
 from lpjax.cli._library import Library
 
-
 LIBRARY = Library()
 
 
