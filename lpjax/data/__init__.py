@@ -2,17 +2,21 @@
 
 from lpjax.data._arrays import arrays
 from lpjax.data._batches import batches
+from lpjax.data._encoding import Encoded, Encoding
 from lpjax.data._examples import Dataset, Examples
 from lpjax.data._idx import read_idx
 from lpjax.data._indian_pines import indian_pines
 from lpjax.data._mnist import fashion_mnist
 from lpjax.data._peaks import peaks
 from lpjax.data._table import Table, read_table
+from lpjax.data._table_dataset import table
 from lpjax.data._text import Text, text
 from lpjax.data._ucr import ucr
 
 __all__ = [
     "Dataset",
+    "Encoded",
+    "Encoding",
     "Examples",
     "Table",
     "Text",
@@ -23,6 +27,7 @@ __all__ = [
     "peaks",
     "read_idx",
     "read_table",
+    "table",
     "text",
     "ucr",
 ]
