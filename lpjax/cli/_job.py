@@ -5,11 +5,10 @@ import dataclasses
 import logging
 import shlex
 import signal
-import sys
 import threading
 import warnings
 from collections.abc import Iterator
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import jax
 
@@ -21,6 +20,7 @@ from lpjax.cli._launch import follow_launcher, launch
 from lpjax.cli._main import Terminated
 from lpjax.cli._mesh import training_mesh
 from lpjax.cli._own_data import check_same, prepare, run_files
+from lpjax.cli._parser import show_warning
 from lpjax.cli._schema import Config
 from lpjax.cli._stored import own_code
 from lpjax.cli._tensorboard import writer_class
@@ -30,7 +30,7 @@ from lpjax.training import Run, train
 def carry_out(config: Config, folder: str, argv: list[str], *, resume: bool) -> int:
     """Train into `folder`. `argv` is the command line for any processes that it starts."""
     with _terminable(), warnings.catch_warnings():
-        warnings.showwarning = _show_warning
+        warnings.showwarning = show_warning
         Run(folder, resume=resume)  # Refuse a folder before waiting for other processes.
         if config.tensorboard:
             writer_class()
@@ -104,10 +104,6 @@ def _report(config: Config, out: Run, *, finished: bool) -> None:
     accuracy = last.validation_accuracy
     score = f"loss {last.validation_loss:.4g}" if accuracy is None else f"accuracy {accuracy:.2%}"
     print(f"Validation {score} after {last.step} steps and {last.seconds:.0f} s")
-
-
-def _show_warning(message: Warning | str, *details: Any, **more: Any) -> None:
-    print(f"lpjax: warning: {message}", file=sys.stderr)
 
 
 @contextlib.contextmanager

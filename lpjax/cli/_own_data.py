@@ -30,6 +30,13 @@ def prepare(config: Config) -> tuple[Config, Dataset]:
     """
     check_limits(config.model)
     dataset = config.data.build()
+    # Stored whole, so that the run resumes from any working directory.
+    paths = {
+        key: str(Path(value).expanduser().absolute())
+        for key, value in vars(config.data).items()
+        if key.endswith("path") and value is not None
+    }
+    config = dataclasses.replace(config, data=dataclasses.replace(config.data, **paths))
     if config.data.name in ("table", "arrays") and isinstance(dataset, Encoded):
         _say(_summary(dataset))
     count, wanted = len(dataset.train), config.train.batch_size

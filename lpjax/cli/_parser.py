@@ -1,7 +1,8 @@
-"""The argument parser of the commands that take options."""
+"""How the commands read options, and word their complaints."""
 
 import argparse
-from typing import NoReturn
+import sys
+from typing import Any, NoReturn
 
 
 class Parser(argparse.ArgumentParser):
@@ -9,3 +10,8 @@ class Parser(argparse.ArgumentParser):
 
     def error(self, message: str) -> NoReturn:
         raise ValueError(f"{message}. See `{self.prog} --help`.")
+
+
+def show_warning(message: Warning | str, *details: Any, **more: Any) -> None:
+    """Stands in for `warnings.showwarning`, without the place in the source."""
+    print(f"lpjax: warning: {message}", file=sys.stderr)

@@ -1,30 +1,18 @@
 """`lpjax predict`."""
 
 import argparse
-import csv
-import os
-import re
-import sys
 import warnings
-from collections.abc import Iterable
 from pathlib import Path
-from typing import NoReturn
 
+from lpjax.cli._csv import inert, print_csv
+from lpjax.cli._parser import Parser, show_warning
 from lpjax.cli._predict_inputs import read_inputs
 from lpjax.cli._predictor import Predictor, from_tmva
 from lpjax.formats import read_tmva
 
-# Where a spreadsheet would start a formula, whichever delimiter it splits the line at.
-_FORMULA = re.compile(r"(^|[;\t\r\n])(?=[\s\"]*[=+\-@])(?![+-]?[\d.]+\Z)")
-
-
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise ValueError(f"{message}. See `lpjax predict --help`.")
-
 
 def run(argv: list[str]) -> None:
-    parser = _Parser(
+    parser = Parser(
         prog="lpjax predict",
         description="Apply a trained network to each row of a table, and print CSV: a header, then "
         "for each row the predicted class, if there are classes, and the network's outputs.",
@@ -48,19 +36,24 @@ def run(argv: list[str]) -> None:
         help="import and run the code that the run's config names",
     )
     parser.add_argument(
-        "--config-dir", action="append", default=[], metavar="DIR", help="as for lpjax resume"
+        "--config-dir",
+        "-cd",
+        action="append",
+        default=[],
+        metavar="DIR",
+        help="as for lpjax resume",
     )
     options = parser.parse_args(argv)
     with warnings.catch_warnings():
-        warnings.showwarning = lambda text, *_: print(f"lpjax: warning: {text}", file=sys.stderr)
+        warnings.showwarning = show_warning
         predictor = _load(options)
         inputs = read_inputs(options.file.expanduser(), predictor, options.decimal)
         outputs = predictor.predict(inputs)
     header, rows = list(predictor.outputs), (list(map(str, row)) for row in outputs)
     if predictor.classify is not None:
-        labels = map(_inert, predictor.classify(outputs))
+        labels = map(inert, predictor.classify(outputs))
         header, rows = ["label", *header], ([a, *b] for a, b in zip(labels, rows, strict=True))
-    _print(list(map(_inert, header)), rows)
+    print_csv(list(map(inert, header)), rows)
 
 
 def _load(options: argparse.Namespace) -> Predictor:
@@ -73,18 +66,3 @@ def _load(options: argparse.Namespace) -> Predictor:
 
     flags = [part for folder in options.config_dir for part in ("--config-dir", folder)]
     return from_run(path, flags + ["--allow-code"] * options.allow_code)
-
-
-def _inert(text: str) -> str:
-    """`text` with an apostrophe before anything that a spreadsheet would run."""
-    return _FORMULA.sub(r"\1'", text)
-
-
-def _print(header: list[str], rows: Iterable[list[str]]) -> None:
-    try:
-        writer = csv.writer(sys.stdout, lineterminator="\n")
-        writer.writerow(header)
-        writer.writerows(rows)
-        sys.stdout.flush()
-    except BrokenPipeError:  # The reader, such as `head`, has seen enough.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # For the flush at exit.

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any, ClassVar
 
 from lpjax import layers, models
+from lpjax._checks import check_count
 from lpjax.data import Dataset
 from lpjax.models import ResNet
 
@@ -54,7 +55,9 @@ class ConvnetConfig:
     keep: float = 0.9
 
     def build(self, dataset: Dataset) -> models.Model:
-        block = models.Sequential(layers.Conv(self.width, 3, 1, "relu"), layers.Dropout(self.keep))
+        block = models.Sequential(
+            layers.Conv(self.width, 3, 1, "relu"), layers.Dropout(keep=self.keep)
+        )
         return models.Sequential(
             layers.Conv(self.width, 5, 1, "relu"),
             layers.MaxPool(3, 2),
@@ -62,7 +65,7 @@ class ConvnetConfig:
             layers.Conv(self.width, 3, 1, "relu"),
             layers.AvgPool(3, 2),
             models.Stack(block, self.depth, self.t_final),
-            layers.Dropout(self.keep),
+            layers.Dropout(keep=self.keep),
             layers.Dense(dataset.classes),
         )
 
@@ -134,10 +137,31 @@ class NeuralODEConfig:
     degree: int = 3
 
     def build(self, dataset: Dataset) -> models.Model:
+        check_count("model.depth", self.depth)
         options = dict(vars(self))
+        if self.weights != "spline":
+            del options["knots"], options["degree"]
         dense = layers.Dense(options.pop("width"), "tanh")
         flow = models.NeuralODE(dense, options.pop("depth"), **options)
         return models.Sequential(dense, flow, layers.Classifier(dataset.classes))
+
+
+@dataclass
+class FlaxConfig:
+    name: ClassVar[str] = "flax"
+    depth: int = 32
+    width: int = 16
+    t_final: float = 2.0
+    dropout: float = 0.05
+
+    def build(self, dataset: Dataset) -> models.Model:
+        from lpjax.cli._schema._flax_block import MLP
+        from lpjax.flax import LinenLayer
+
+        if not 0 <= self.dropout < 1:
+            raise ValueError(f"model.dropout must be at least 0 and below 1, got {self.dropout}.")
+        stack = models.Stack(LinenLayer(MLP(self.dropout)), self.depth, self.t_final)
+        return models.Sequential(layers.Dense(self.width), stack, layers.Dense(dataset.classes))
 
 
 OPTIONS = (
@@ -148,4 +172,5 @@ OPTIONS = (
     TransformerConfig,
     GRUConfig,
     NeuralODEConfig,
+    FlaxConfig,
 )

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 from jax.sharding import Mesh
 
-from lpjax.solvers import MGRIT, Auto, Pipeline, Serial, Solver
+from lpjax.solvers import MGRIT, Auto, Downsample, Pipeline, Serial, Solver
 
 
 @dataclass
@@ -53,6 +53,9 @@ class MGRITConfig:
             key: tuple(value) if isinstance(value, list) else value
             for key, value in vars(self).items()
         }
+        rules = self.coarse if isinstance(self.coarse, list) else [self.coarse]
+        if "downsample" in rules:
+            options["coarse"] = [Downsample(rule="sum") if r == "downsample" else r for r in rules]
         try:
             return MGRIT(**options, mesh=mesh)
         except TypeError as error:

@@ -5,6 +5,8 @@ defaults:
   - override /model: convnet
 
 experiment: convnet
+solver:
+  levels: 2
 optimizer:
   learning_rate: 0.005
 train:

@@ -5,9 +5,13 @@ defaults:
   - override /model: gru
 
 experiment: gru
+solver:
+  levels: 3
+  coarse: mean
+  relaxation: FCF
 optimizer:
   learning_rate: 0.01
 train:
-  steps: 600
+  steps: 400
   batch_size: 20
   validate_every: 200

@@ -5,6 +5,8 @@ defaults:
   - override /model: neural_ode
 
 experiment: neural_ode
+solver:
+  levels: 2
 optimizer:
   learning_rate: 0.02
 train:

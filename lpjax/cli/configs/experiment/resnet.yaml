@@ -5,6 +5,9 @@ defaults:
   - override /model: resnet
 
 experiment: resnet
+solver:
+  factor: 2
+  levels: 2
 optimizer:
   learning_rate: 0.006
 train:

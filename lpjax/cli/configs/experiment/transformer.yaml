@@ -5,9 +5,11 @@ defaults:
   - override /model: transformer
 
 experiment: transformer
+solver:
+  levels: 2
 optimizer:
   learning_rate: 0.01
 train:
-  steps: 600
+  steps: 400
   batch_size: 16
   validate_every: 200
