@@ -7,10 +7,12 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
 from lpjax._checks import check_count
+from lpjax.layers._protocols import Shape
 
 Pair = int | tuple[int, int]
 
@@ -20,6 +22,34 @@ def as_constant(name: str, value: object) -> float:
     if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value):
         raise ValueError(f"{name} must be a finite number, not an array or tracer, got {value!r}")
     return float(value)
+
+
+def check_flags(**flags: object) -> None:
+    """Raise unless each is a boolean. Any string, such as "no", would pass for True."""
+    for name, value in flags.items():
+        if not isinstance(value, bool | np.bool_):
+            raise ValueError(f"{name} must be True or False, got {value!r}")
+
+
+def is_float(leaf: Any) -> bool:
+    """Whether `leaf` is a floating-point array or number."""
+    dtype = float if isinstance(leaf, float) else getattr(leaf, "dtype", bool)
+    return bool(jnp.issubdtype(dtype, jnp.floating))
+
+
+def image_lengths(layer: str, shape: Shape) -> Shape:
+    """Return the height and width of one example of `shape`, which must be an image."""
+    if len(shape) != 3:
+        raise ValueError(f"{layer} needs examples of shape (height, width, channels), got {shape}")
+    return tuple(shape[:2])
+
+
+def draw_key(layer: object, train: bool, key: Array | None, draws: bool = True) -> Array | None:
+    """Return the key to train with, or None to evaluate, as a layer that never `draws` does."""
+    check_flags(train=train)
+    if train and draws and key is None:
+        raise ValueError(f"{layer} draws at random in training; pass key=jax.random.key(...)")
+    return key if train and draws else None
 
 
 def as_pair(name: str, value: Any, minimum: int = 1) -> tuple[int, int]:

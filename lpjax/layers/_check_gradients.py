@@ -13,12 +13,18 @@ from jax import Array
 from numpy.typing import NDArray
 
 from lpjax._checks import check_count, check_positive
-from lpjax.layers._protocols import Shape, StatefulLayer
+from lpjax.layers._arguments import check_flags, is_float
+from lpjax.layers._check_subject import as_function, rounds_arrays
+from lpjax.layers._protocols import Shape
 
 # Tried in turn: a long step can cross a kink, and a short one drowns in rounding.
 _STEPS = (1e-6, 1e-4, 1e-8, 1e-10)
 # A slope below this share of the result's size is compared absolutely, since it may be all noise.
 _FLOOR = 1e-4
+_TOO_COARSE = (
+    "which is too coarse for differences. Layers compute in the dtype of their input, so pass the "
+    "batch as an argument rather than in a closure, and leave out any cast"
+)
 
 Floats = NDArray[np.float64]
 
@@ -64,7 +70,9 @@ def check_gradients(
     """Check the gradient of `function(*args)` for every floating-point leaf of `args`, in float64.
 
     `function` may also be a layer or a model, followed by `params, x` or, if it has a state, by
-    `params, state, x`. That runs with a fixed key, in the mode `train`.
+    `params, state, x`. That runs with a fixed key, in the mode `train`, and a graph's objective is
+    checked with its outputs. Frozen weights, and inputs that a cost reads, are left out. Anywhere
+    else, a loss's targets fail, because they get no gradient: close over them.
 
     An array of up to `directions` entries is checked entry by entry, and a larger one along that
     many random directions, each of which moves all its entries.
@@ -72,12 +80,14 @@ def check_gradients(
     check_positive("rtol", rtol)
     check_count("directions", directions)
     check_count("seed", seed, minimum=0)
+    check_flags(train=train)
     rng = np.random.default_rng(seed)
     with jax.enable_x64(True):
-        function, args = _as_function(function, jax.tree.map(_widen, args), seed, train)
+        function, args, free = as_function(function, jax.tree.map(_widen, args), seed, train)
         named, structure = jax.tree.flatten_with_path(args)
         leaves = [leaf for _, leaf in named]
-        point = {i: leaf for i, leaf in enumerate(leaves) if _is_float(leaf) and leaf.size}
+        checked = (i for i, wanted in enumerate(free) if wanted and is_float(leaves[i]))
+        point = {i: leaves[i] for i in checked if leaves[i].size}
         if not point:
             raise ValueError("check_gradients needs an argument that holds floating-point values")
 
@@ -105,7 +115,10 @@ def check_gradients(
         names = {i: _name(function, named[i][0]) for i in point}
         with np.errstate(all="ignore"):  # What is not finite is reported as a failure.
             errors = {names[i]: error(i) for i in point}
-    return GradientReport(errors, {names[i]: x.shape for i, x in point.items()}, rtol)
+        report = GradientReport(errors, {names[i]: x.shape for i, x in point.items()}, rtol)
+        if not report and rounds_arrays(evaluate, point):
+            raise ValueError(f"the function rounds float64 to a lower precision, {_TOO_COARSE}")
+    return report
 
 
 def _compare(
@@ -138,43 +151,18 @@ def _probes(shape: Shape, count: int, rng: np.random.Generator) -> Iterator[Floa
     return (rng.standard_normal(shape) for _ in range(count))
 
 
-def _as_function(function: Any, args: Any, seed: int, train: bool) -> tuple[Any, Any]:
-    if not isinstance(function, StatefulLayer):
-        function = function if callable(function) else getattr(function, "apply", function)
-        if not callable(function):
-            raise TypeError(f"expected a function or a layer, got {type(function).__name__}")
-        return function, args
-    if len(args) not in (2, 3):
-        raise TypeError("a layer is checked with the arguments params, x or params, state, x")
-    shape = jax.tree.map(lambda x: x.shape[1:], args[-1])
-    state = args[1] if len(args) == 3 else function.init_state(shape, jnp.float64)
-
-    def run(params: Any, x: Any) -> Any:
-        return function.run(params, state, x, train=train, key=jax.random.key(seed))[0]
-
-    return run, (args[0], args[-1])
-
-
-def _is_float(leaf: Any) -> bool:
-    dtype = float if isinstance(leaf, float) else getattr(leaf, "dtype", bool)
-    return jnp.issubdtype(dtype, jnp.floating)
-
-
 def _widen(leaf: Any) -> Any:
     if isinstance(leaf, complex) or (hasattr(leaf, "shape") and jnp.iscomplexobj(leaf)):
         raise TypeError("check_gradients takes real arguments; pass the two parts separately")
-    return jnp.asarray(np.asarray(leaf, np.float64)) if _is_float(leaf) else leaf
+    return jnp.asarray(np.asarray(leaf, np.float64)) if is_float(leaf) else leaf
 
 
 def _as_vector(result: Any) -> Array:
-    parts = [jnp.ravel(leaf) for leaf in jax.tree.leaves(result) if _is_float(leaf)]
+    parts = [jnp.ravel(leaf) for leaf in jax.tree.leaves(result) if is_float(leaf)]
     if not parts:
         raise ValueError("the function returns no floating-point value, so it has no gradient")
     if narrow := [part.dtype for part in parts if part.dtype != jnp.float64]:
-        raise ValueError(
-            f"the function returns {narrow[0]} for float64 arguments, which is too coarse for "
-            "differences; make it compute in the dtype of its arguments"
-        )
+        raise ValueError(f"the function returns {narrow[0]} for float64 arguments, {_TOO_COARSE}")
     return jnp.concatenate(parts)
 
 

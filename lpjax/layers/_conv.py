@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
-from lpjax.layers._arguments import Pair
+from lpjax.layers._arguments import Pair, check_flags
 from lpjax.layers._correlate import correlate
 from lpjax.layers._sliding import Padding, Sliding, slide
 from lpjax.layers._weights import (
@@ -29,7 +29,7 @@ def conv(
         stride: The distance between positions of the kernel, or a pair for rows and columns.
         padding: A number p of zeros on every side, which turns a height H into
             1 + ceil((H + 2p - kh) / stride), or a pair of them, or "same", which turns it into
-            ceil(H / stride).
+            ceil(H / stride), or "valid", which keeps only windows that lie inside the image.
         groups: Block q of the input channels feeds only block q of the output channels.
     """
     return slide(correlate, 4, x, w, b, stride, padding, groups, None)
@@ -54,6 +54,10 @@ class Conv(Sliding):
 
     _: KW_ONLY
     shared_bias: bool = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_flags(shared_bias=self.shared_bias)
 
     def init(self, key: Array, input_shape: Any, dtype: DTypeLike = jnp.float32) -> dict[str, Any]:
         output = self.output_shape(input_shape)

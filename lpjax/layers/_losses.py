@@ -13,15 +13,18 @@ def cross_entropy(logits: ArrayLike, targets: ArrayLike) -> Array:
     return _cross_entropy(*with_targets(logits, targets))
 
 
-def with_targets(logits: ArrayLike, targets: ArrayLike) -> tuple[Array, Array]:
+def with_targets(outputs: ArrayLike, targets: ArrayLike) -> tuple[Array, Array]:
     """Return both as arrays of one shape and dtype."""
-    logits, targets = as_floats(logits, targets)
-    if logits.ndim == 0 or targets.shape != logits.shape:
+    outputs, targets = as_floats(outputs, targets)
+    if targets.shape != outputs.shape:
+        hint = "; for integer labels use sparse_cross_entropy or top_k_error"
         raise ValueError(
-            f"logits and targets need one shape (..., classes), got {logits.shape} and "
-            f"{targets.shape}; for integer labels use sparse_cross_entropy or top_k_error"
+            f"outputs and targets need one shape, got {outputs.shape} and {targets.shape}"
+            + hint * (targets.ndim < outputs.ndim)
         )
-    return logits, targets
+    if outputs.ndim == 0:
+        raise ValueError("a cost needs a batch of shape (examples, ...), got a scalar")
+    return outputs, targets
 
 
 def sparse_cross_entropy(logits: ArrayLike, labels: ArrayLike) -> Array:

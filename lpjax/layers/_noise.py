@@ -3,7 +3,7 @@
 Draws are made in float32, so that a key gives the same ones in every precision.
 """
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
-from lpjax.layers._arguments import as_constant, as_floats, vary_alike
+from lpjax.layers._arguments import as_constant, as_floats, check_flags, draw_key, vary_alike
 from lpjax.layers._neurons import affine, relu
 from lpjax.layers._protocols import Params, Shape
 
@@ -79,28 +79,26 @@ class _Noise:
     def output_shape(self, input_shape: Shape) -> Shape:
         return input_shape
 
-    def _key_if(self, drawing: bool, key: Array | None) -> Array | None:
-        if drawing and key is None:
-            raise ValueError(f"{self} draws at random in training; pass key=jax.random.key(...)")
-        return key if drawing else None
 
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Dropout(_Noise):
-    """`dropout` as a layer. Without `enable`, it trains as it evaluates."""
+    """`dropout` as a layer. Without `enable`, it trains as it evaluates.
+
+    `keep` is the probability to keep an element: one minus the rate of Flax and PyTorch.
+    """
 
     keep: float = 1.0
     inverted: bool = True
-    _: KW_ONLY
     enable: bool = True
 
     def __post_init__(self) -> None:
         _as_probability(self.keep)
+        check_flags(inverted=self.inverted, enable=self.enable)
 
     def run(
         self, params: Any, state: Any, x: Array, *, train: bool = False, key: Array | None = None
     ) -> tuple[Array, Any]:
-        key = self._key_if(train and self.enable and self.keep < 1, key)
+        key = draw_key(self, train, key, draws=self.enable and self.keep < 1)
         return dropout(x, self.keep, key=key, inverted=self.inverted), state
 
 
@@ -111,4 +109,4 @@ class NoisyRelu(_Noise):
     def run(
         self, params: Any, state: Any, x: Array, *, train: bool = False, key: Array | None = None
     ) -> tuple[Array, Any]:
-        return noisy_relu(x, key=self._key_if(train, key)), state
+        return noisy_relu(x, key=draw_key(self, train, key)), state

@@ -8,12 +8,13 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from lpjax.layers._arguments import as_floats
+from lpjax.layers._losses import with_targets
 from lpjax.layers._neurons import square
 
 
 def binary_cross_entropy(logits: ArrayLike, targets: ArrayLike) -> Array:
     """Return -Σ t log y + (1 - t) log(1 - y), for y = sigmoid(logits). Targets get no gradient."""
-    return _per_example(_binary_cross_entropy(*_with_targets(logits, targets)))
+    return _per_example(_binary_cross_entropy(*with_targets(logits, targets)))
 
 
 @jax.custom_vjp
@@ -22,7 +23,8 @@ def _binary_cross_entropy(z: Array, t: Array) -> Array:
 
 
 def _binary_forward(z: Array, t: Array) -> tuple[Array, Array]:
-    small = jnp.exp(-jnp.abs(z))
+    # Not `abs`: at 0 its slope belongs to the other branch, which flips the second derivative.
+    small = jnp.exp(jnp.where(z > 0, -z, z))
     wrong = jnp.where(z > 0, 1 - t, -t)
     # An infinite logit on the side of its target adds nothing, rather than 0 * inf.
     loss = jnp.where(wrong == 0, 0, wrong * z) + jnp.log1p(small)
@@ -67,17 +69,9 @@ def gated_sum_of_squares(gate: ArrayLike, x: ArrayLike) -> Array:
     return gate.reshape(squares.shape) * squares
 
 
-def _with_targets(outputs: ArrayLike, targets: ArrayLike) -> tuple[Array, Array]:
-    outputs, targets = as_floats(outputs, targets)
-    if outputs.shape != targets.shape:
-        raise ValueError(
-            f"outputs and targets need one shape, got {outputs.shape} and {targets.shape}"
-        )
-    return outputs, lax.stop_gradient(targets)
-
-
 def _errors(outputs: ArrayLike, targets: ArrayLike) -> Array:
-    return jnp.subtract(*_with_targets(outputs, targets))
+    outputs, targets = with_targets(outputs, targets)
+    return outputs - lax.stop_gradient(targets)
 
 
 def _per_example(terms: Array) -> Array:

@@ -8,6 +8,10 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from lpjax.layers._arguments import is_float
+
+BIAS_NAMES = ("b", "bias", "scale_shift")  # Weight decay leaves these alone.
+
 
 def tikhonov(tree: Any) -> Array:
     """Return half the sum of the squares of all weights in `tree`."""
@@ -37,7 +41,7 @@ def l2_penalty(tree: Any, strength: ArrayLike = 1.0) -> Array:
 
 
 def _without_biases(tree: Any) -> list[Any]:
-    bias_names = {jax.tree_util.DictKey(name) for name in ("b", "bias", "scale_shift")}
+    bias_names = {jax.tree_util.DictKey(name) for name in BIAS_NAMES}
     return [
         leaf for path, leaf in jax.tree.leaves_with_path(tree) if bias_names.isdisjoint(path[-1:])
     ]
@@ -45,8 +49,7 @@ def _without_biases(tree: Any) -> list[Any]:
 
 def _sum_over_weights(penalty: Callable[[Array], Array], tree: Any) -> Array:
     leaves = map(jnp.asarray, jax.tree.leaves(tree))
-    weights = [leaf for leaf in leaves if jnp.issubdtype(leaf.dtype, jnp.floating)]
-    return sum(map(penalty, weights), start=jnp.asarray(0.0))
+    return sum(map(penalty, filter(is_float, leaves)), start=jnp.asarray(0.0))
 
 
 @jax.custom_vjp

@@ -4,11 +4,12 @@ from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 
+import jax
 from jax import Array
 
 from lpjax._checks import check_count
 from lpjax.layers._activations import Activation, activate, check_activation
-from lpjax.layers._arguments import Pair, as_pair
+from lpjax.layers._arguments import Pair, as_pair, image_lengths
 from lpjax.layers._connections import Connections, Table, as_table, connect, table_for
 from lpjax.layers._correlate import Window
 from lpjax.layers._protocols import Shape
@@ -23,7 +24,7 @@ from lpjax.layers._weights import (
 )
 from lpjax.layers.initialisers import Initialiser
 
-Padding = Pair | Literal["same"]
+Padding = Pair | Literal["same", "valid"]
 
 
 def slide(
@@ -73,14 +74,18 @@ def _windows(image: Shape, size: Any, stride: Pair, padding: Padding) -> tuple[W
 
 
 def _as_paddings(padding: Padding) -> tuple[Any, Any]:
-    return ("same",) * 2 if padding == "same" else as_pair("padding, unless 'same',", padding, 0)
+    if isinstance(padding, str) and padding in ("same", "valid"):
+        return padding, padding
+    return as_pair("padding, unless 'same' or 'valid',", padding, 0)
 
 
 def _window(axis: int, length: int, size: int, stride: int, padding: Any) -> Window:
     if padding == "same":
         total = (_ceil_divide(length, stride) - 1) * stride + size - length
         before = max(total, 0) // 2
-    elif size <= length + 2 * padding:
+    elif padding == "valid" and size <= length:
+        total, before = -((length - size) % stride), 0
+    elif padding != "valid" and size <= length + 2 * padding:
         total = _ceil_divide(length + 2 * padding - size, stride) * stride + size - length
         before = padding
     else:
@@ -92,14 +97,6 @@ def _window(axis: int, length: int, size: int, stride: int, padding: Any) -> Win
 
 def _ceil_divide(a: int, b: int) -> int:
     return -(-a // b)
-
-
-def check_image(shape: Shape) -> None:
-    """Raise unless `shape` is that of one image."""
-    if len(shape) != 3:
-        raise ValueError(
-            f"a convolution needs examples of shape (height, width, channels), got {shape}"
-        )
 
 
 @dataclass(frozen=True)
@@ -150,12 +147,19 @@ class Sliding(Weighted):
         return table_for(self.connections, channels, self.groups)
 
     def _kernel_shape(self, shape: Shape) -> Shape:
-        check_image(shape)
+        image_lengths("a convolution", shape)
         table = self._table(shape[2])
         if table is None and shape[2] % self.groups:
             raise ValueError(f"groups={self.groups} must divide the input's {shape[2]} channels")
         per_group = shape[2] // self.groups if table is None else len(table[0])
         return (*as_pair("size", self.size), per_group, self.channels)
+
+    def _check_kernels(self, params: Any) -> None:
+        """With "same" padding, a kernel of another size would give a result of the right shape."""
+        size = as_pair("size", self.size)
+        for w in jax.tree.leaves(params["w"]):
+            if w.shape[-4:-2] != size:
+                raise ValueError(f"its size is {size}, but its weights have {w.shape[-4:-2]}")
 
     def _apply(self, product: Callable[..., Array], rank: int, params: Any, x: Any) -> Array:
         w, inputs = params["w"], inputs_of(x, params["w"], rank)

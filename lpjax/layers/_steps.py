@@ -8,10 +8,10 @@ from jax.typing import ArrayLike, DTypeLike
 
 from lpjax._checks import check_count
 from lpjax.layers._activations import Activation, activate, check_activation
+from lpjax.layers._arguments import image_lengths
 from lpjax.layers._conv import Conv, conv
 from lpjax.layers._dense import Dense, dense
 from lpjax.layers._protocols import Params, Shape
-from lpjax.layers._sliding import check_image
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class ConvStep:
         check_activation(self.activation)
 
     def init(self, key: Array, state_shape: Shape, dtype: DTypeLike = jnp.float32) -> Params:
-        check_image(state_shape)
+        image_lengths("a convolution", state_shape)
         return Conv(state_shape[2], self.size).init(key, state_shape, dtype)
 
     def apply(self, params: Params, u: Array, dt: ArrayLike) -> Array:

@@ -33,11 +33,11 @@ def multi_stage(
     Args:
         classes: the number of logits.
         widths: the channels of each stage.
-        depth: the layers in each stage's solve; one number for all, or one for each.
+        depth: the layers in each stage; one number for all, or one for each.
         t_final: that of each `Stack`.
         block: "single" is norm-relu-conv, "preactivation" is that twice, and "basic" is
             conv-norm-relu-conv-norm.
-        buffer: that of each `Stack`.
+        buffer: how many of each stage's first and last layers run serially, as in `Stack`.
         stride: that of the opening, whose kernel has the side `max(3, 2 * stride - 1)`.
         pool: the side of the windows that the head averages over; by default the whole image.
         keep: the probability that the classifier sees a feature in training.
@@ -74,7 +74,7 @@ def multi_stage(
             Node(f"stage_{stage}", Stack(Sequential(*parts), layers, t_final, buffer=buffer)),
         ]
     pooling = global_average if pool is None else AvgPool(pool, pool)
-    head = Sequential(norm, relu, pooling, Dropout(keep), Dense(classes))
+    head = Sequential(norm, relu, pooling, Dropout(keep=keep), Dense(classes))
     return Sequential(*nodes, Node("head", head))
 
 

@@ -12,9 +12,19 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import DTypeLike
 
+from lpjax import layers
+from lpjax.layers._sliding import Sliding
 from lpjax.models._model import Model
 
 _BATCH = 7  # Any size serves to infer shapes; an unusual one shows a function that drops the axis.
+# Alone, these would ignore `train` or lack their settings.
+_LAYER_FOR = {
+    id(layers.batch_norm): "BatchNorm()",
+    id(layers.dropout): "Dropout(keep=...)",
+    id(layers.noisy_relu): "NoisyRelu()",
+    id(layers.max_pool): "MaxPool(size, stride)",
+    id(layers.avg_pool): "AvgPool(size, stride)",
+}
 
 
 def is_function(part: Any) -> bool:
@@ -32,8 +42,23 @@ def check_part(part: Any, nested: bool = True) -> None:
     runs = hasattr(part, "apply") or (hasattr(part, "run") and hasattr(part, "output_shape"))
     if not (callable(part) if is_function(part) else runs):
         raise ValueError(f"expected a layer, a model or a function of arrays, got {part!r}")
+    if id(part) in _LAYER_FOR:
+        raise ValueError(f"in a network, use the layer {_LAYER_FOR[id(part)]}, not this function")
+    if is_step(part) and not _accepts(part.apply, 3):
+        raise ValueError(
+            "a layer needs the method output_shape(input_shape); without it, this must be a step, "
+            "with apply(params, u, dt)"
+        )
     if nested and getattr(part, "costs", None):
         raise ValueError("a graph with costs cannot be nested, because they would not be counted")
+
+
+def _accepts(function: Callable[..., Any], count: int) -> bool:
+    try:
+        inspect.signature(function).bind(*range(count))
+    except (TypeError, ValueError) as error:
+        return isinstance(error, ValueError)  # It has no signature to go by.
+    return True
 
 
 def kind(part: Any) -> str:
@@ -127,10 +152,21 @@ def run(
     if is_function(part):
         y = call(part, x)
         return tuple(y) if isinstance(y, list) else y, state
-    if not hasattr(part, "run"):
-        return part.apply(params, x), state
-    solving = solving if isinstance(part, Model) else {}
-    return part.run(params, state, x, train=train, key=key, **solving)
+    if isinstance(part, Model):
+        return part.run(params, state, x, train=train, key=key, **solving)
+    if hasattr(part, "run"):
+        y, state = part.run(params, state, x, train=train, key=key)
+    else:
+        y = part.apply(params, x)
+    if isinstance(part, Sliding):
+        part._check_kernels(params)
+    found, promised = shape_of(y), shape_of(batch_of(part.output_shape(shape_of(x))))
+    if found != promised:
+        raise ValueError(
+            f"it gave examples of shape {found}, but its output_shape is {promised}; "
+            "are the weights those of another layer?"
+        )
+    return y, state
 
 
 def trainable(part: Any, params: Any) -> Any:

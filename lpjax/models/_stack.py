@@ -1,17 +1,17 @@
 """Many copies of one block, propagated by a solver."""
 
 import functools
-from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.typing import ArrayLike, DTypeLike
 
 from lpjax import layers, solvers
 from lpjax._checks import check_count, check_positive
+from lpjax.layers._arguments import check_flags
 from lpjax.models import _parts
 from lpjax.models._model import AUTO, Solve
 from lpjax.models._penalty import penalty_of, weighted
@@ -27,12 +27,12 @@ class Stack:
     Args:
         block: a `layers.Step`, which is used as it is, or any layer, function or model that keeps
             its input's shape. A stack inside the block runs serially, on the block's device.
-        depth: the number of layers in the solve.
+        depth: the number of layers.
         t_final: `dt` is `t_final / depth`, or 1 without it.
-        residual: a layer is `u + dt * block(u)`; if false, `block(u)`.
+        residual: a layer is `u + dt * block(u)`; if false, `block(u)`, which a step cannot be.
         shared: all layers use one set of weights, under "shared". Each keeps its own statistics.
-        buffer: how many more layers run serially before and after the solve, with the same `dt`.
-            Their weights and state are lists under "first" and "last".
+        buffer: how many of the first and of the last layers run serially, outside the solve. It
+            changes neither the weights nor the function.
     """
 
     block: Any
@@ -47,6 +47,9 @@ class Stack:
         with self._naming():
             _parts.check_part(self.block)
         check_count("depth", self.depth)
+        check_flags(residual=self.residual, shared=self.shared)
+        if _parts.is_step(self.block) and not self.residual:
+            raise ValueError("residual=False needs a layer such as Dense; a step adds its input")
         if self.t_final is not None:
             check_positive("t_final", self.t_final)
         if not isinstance(self.buffer, tuple | list) or len(self.buffer) != 2:
@@ -54,6 +57,8 @@ class Stack:
         for count in self.buffer:
             check_count("each count in buffer", count, minimum=0)
         object.__setattr__(self, "buffer", tuple(self.buffer))
+        if sum(self.buffer) >= self.depth:
+            raise ValueError(f"buffer={self.buffer} leaves none of {self.depth} layers to solve")
 
     def output_shape(self, input_shape: Any) -> Any:
         """Return `input_shape`, once the block is known to keep it."""
@@ -66,24 +71,29 @@ class Stack:
     def init(self, key: Array, input_shape: Any, dtype: DTypeLike = jnp.float32) -> dict[str, Any]:
         """Draw weights, independently for each layer, for examples of `input_shape`."""
         shape = self.output_shape(input_shape)
-        return self._build(
-            lambda n: _parts.init(self.block, jax.random.fold_in(key, n), shape, dtype), self.shared
-        )
+
+        def draw(n: ArrayLike) -> Any:
+            return _parts.init(self.block, jax.random.fold_in(key, n), shape, dtype)
+
+        with self._naming():
+            weights = draw(0) if self.shared else jax.vmap(draw)(jnp.arange(self.depth))
+        return _parts.without_empty({self._weights_key: weights})
 
     def init_state(self, input_shape: Any, dtype: DTypeLike = jnp.float32) -> dict[str, Any]:
         """Return every layer's first statistics."""
         shape = self.output_shape(input_shape)
-        return self._build(lambda n: _parts.init_state(self.block, shape, dtype), shared=False)
+        make = jax.vmap(lambda: _parts.init_state(self.block, shape, dtype), axis_size=self.depth)
+        with self._naming():
+            return _parts.without_empty({"layers": make()})
 
     def reset_state(self, state: dict[str, Any]) -> dict[str, Any]:
         """Apply the block's `reset_state` in every layer."""
-        reset = functools.partial(_parts.reset_state, self.block)
-        return _map_blocks(reset, jax.vmap(reset), state)
+        reset = jax.vmap(functools.partial(_parts.reset_state, self.block))
+        return state | {name: reset(own) for name, own in _parts.without_empty(state).items()}
 
     def trainable(self, params: dict[str, Any]) -> dict[str, Any]:
         """Return `params` with False for each frozen leaf and True for the others."""
-        mask = functools.partial(_parts.trainable, self.block)
-        return _map_blocks(mask, mask, params)
+        return {name: _parts.trainable(self.block, own) for name, own in params.items()}
 
     def run(
         self,
@@ -99,39 +109,53 @@ class Stack:
     ) -> tuple[Any, dict[str, Any]]:
         """Map the batch `x`, and return the next state too. Only training changes it.
 
-        Layer `n`, counted from the first buffer layer, draws from `fold_in(key, n)`.
+        Layer `n` draws from `fold_in(key, n)`.
         """
-        self._check("params", params, "shared" if self.shared else "layers")
+        check_flags(train=train)
+        self._check("params", params, self._weights_key)
         self._check("state", state, "layers")
-        first, middle, last = self._indices()
-        new = {}
 
-        def serially(end: str, indices: range, u: Any) -> Any:
-            blank: list[Any] = [{}] * len(indices)
-            new[end] = list(state.get(end, blank))
-            for i, (n, weights) in enumerate(zip(indices, params.get(end, blank), strict=True)):
-                layer_key = _parts.fold(key, n)
-                u, new[end][i] = self._layer(weights, new[end][i], u, self._dt, train, layer_key)
-            return u
-
-        def step(layer: Any, statistics: Any, u: Any, dt: Array) -> tuple[Any, Any]:
+        def step(layer: Any, statistics: Any, u: Any, dt: ArrayLike) -> tuple[Any, Any]:
             weights = params.get("shared", {}) if self.shared else layer[0]
             return self._layer(weights, statistics, u, dt, train, None if key is None else layer[1])
 
         # Without a key, the indices still tell the solver the depth of a block with no weights.
-        keys = middle if key is None else jax.vmap(lambda n: jax.random.fold_in(key, n))(middle)
-        solution, new["layers"] = solve_stateful(
+        indices = jnp.arange(self.depth)
+        keys = indices if key is None else jax.vmap(lambda n: jax.random.fold_in(key, n))(indices)
+        stacked = (params.get("layers", {}), keys), state.get("layers", {})
+
+        def between(start: int, stop: int) -> Any:
+            return jax.tree.map(lambda x: x[start:stop], stacked) if any(self.buffer) else stacked
+
+        def serially(u: Any, start: int, stop: int) -> tuple[Any, list[Any]]:
+            if start == stop:
+                return u, []
+            u, new = lax.scan(
+                lambda u, own: step(own[0], lax.stop_gradient(own[1]), u, self._dt),
+                u,
+                between(start, stop),
+            )
+            return u, [lax.stop_gradient(new)]
+
+        start, stop = self.buffer[0], self.depth - self.buffer[1]
+        u, first = serially(x, 0, start)
+        layer, statistics = between(start, stop)
+        solution, middle = solve_stateful(
             step,
-            (params.get("layers", {}), keys),
-            state.get("layers", {}),
-            serially("first", first, x),
+            layer,
+            statistics,
+            u,
             update=train,
-            t_final=self.t_final,
+            t_final=None if self.t_final is None else self.t_final * ((stop - start) / self.depth),
             solver=solver,
             adjoint=adjoint,
             solve=solve,
         )
-        return serially("last", last, solution.final), state | _parts.without_empty(new)
+        u, last = serially(solution.final, stop, self.depth)
+        if not train:
+            return u, state
+        new = jax.tree.map(lambda *parts: jnp.concatenate(parts), *first, middle, *last)
+        return u, state | _parts.without_empty({"layers": new})
 
     def penalty(
         self, params: dict[str, Any], *, tikhonov: ArrayLike = 0.0, time_derivative: ArrayLike = 0.0
@@ -141,14 +165,21 @@ class Stack:
         def one(weights: Any) -> Array:
             return penalty_of(self.block, weights, tikhonov, time_derivative)
 
-        stacked = params.get("layers", {})
-        mask = jax.tree.leaves(_parts.trainable(self.block, stacked))
-        moving = [leaf for leaf, free in zip(jax.tree.leaves(stacked), mask, strict=True) if free]
-        changes = weighted(
+        self._check("params", params, self._weights_key)
+        # Under `jit`, `vmap` fails on NumPy constants that reach a custom VJP.
+        weights = jax.tree.map(jnp.asarray, params.get(self._weights_key, {}))
+        leaves = jax.tree.leaves(weights)
+        if self.shared or not leaves:
+            return one(weights)
+        mask = jax.tree.leaves(_parts.trainable(self.block, weights))
+        moving = [leaf for leaf, free in zip(leaves, mask, strict=True) if free]
+        return jax.vmap(one)(weights).sum() + weighted(
             "time_derivative", time_derivative, lambda: layers.time_derivative(moving, self._dt)
         )
-        sizes = _map_blocks(one, lambda weights: jax.vmap(one)(weights).sum(), params)
-        return sum(jax.tree.leaves(sizes), start=changes)
+
+    @property
+    def _weights_key(self) -> str:
+        return "shared" if self.shared else "layers"
 
     @property
     def _dt(self) -> float:
@@ -169,37 +200,12 @@ class Stack:
                 y = jax.tree.map(lambda u, slope: u + (dt * slope).astype(slope.dtype), u, y)
             return y, state
 
-    def _indices(self) -> tuple[range, Array, range]:
-        start, stop = self.buffer[0], self.buffer[0] + self.depth
-        return range(start), jnp.arange(start, stop), range(stop, stop + self.buffer[1])
-
-    def _build(self, make: Callable[[Any], Any], shared: bool) -> dict[str, Any]:
-        first, middle, last = self._indices()
-        with self._naming():
-            solved = {"shared": make(middle[0])} if shared else {"layers": jax.vmap(make)(middle)}
-            ends = {"first": [make(n) for n in first], "last": [make(n) for n in last]}
-        return _parts.without_empty(solved | ends)
-
-    def _check(self, name: str, tree: Any, middle: str) -> None:
-        ends = {end: n for end, n in zip(("first", "last"), self.buffer, strict=True) if n}
-        _parts.check_entries(name, tree, [middle, *ends])
+    def _check(self, name: str, tree: Any, entry: str) -> None:
+        _parts.check_entries(name, tree, [entry])
         _parts.check_depth(f"{name}['layers']", tree.get("layers"), self.depth)
-        for end, count in ends.items():
-            if end in tree and len(tree[end]) != count:
-                raise ValueError(f"{name}[{end!r}] needs {count} layers, got {len(tree[end])}")
 
     def _naming(self) -> Any:
         return _parts.naming(f"the stack's block ({_parts.kind(self.block)})")
-
-
-def _map_blocks(one: Callable[..., Any], stacked: Callable[..., Any], tree: Any) -> dict[str, Any]:
-    """Apply `stacked` to the entry that has a depth axis, and `one` to every single block."""
-    return tree | {
-        name: [*map(one, entry)]
-        if name in ("first", "last")
-        else (stacked if name == "layers" else one)(entry)
-        for name, entry in _parts.without_empty(tree).items()
-    }
 
 
 def _check_kept(u: Any, y: Any) -> None:

@@ -125,7 +125,7 @@ def _inside(path: tuple[str, ...], part: Any, batch: Any, copies: list[Any]) -> 
             x, before = _wiring.gather(batches, node.inputs), node.name
             yield from _rows((*path, node.name), node.layer, x, under(node.name), *notes)
     elif isinstance(part, Stack):
-        blocks = under("layers", "shared") + [one for end in under("first", "last") for one in end]
+        blocks = under("layers", "shared")
         if isinstance(part.block, Graph):
             yield from _inside(path, part.block, batch, blocks)
         else:

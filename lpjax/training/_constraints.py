@@ -15,23 +15,32 @@ from lpjax._checks import check_positive
 from lpjax.training._per_array import leaf_keys, own_name, per_array
 
 Axes = tuple[int, ...]
-_LOCALLY_CONNECTED = 6  # axes: (rows, columns, height, width, in, out)
+# The ranks of one layer's weights. A locally connected one has a kernel at each (row, column).
+_MATRIX, _KERNEL, _LOCAL = 2, 4, 6
 
 
 def max_norm(radius: float, *, mask: Any = True) -> optax.GradientTransformation:
     """After the update, shrink each filter whose Euclidean norm is above `radius` to that norm.
 
-    It acts on the arrays called "w" that `mask` marks. That is a tree of booleans, where one
-    may stand for a whole branch, or a function from the weights to such a tree.
+    Put it last in the chain, since it reads the final update. It acts on the matrices and kernels
+    called "w" that `mask` marks. That is a tree of booleans, where one may stand for a whole
+    branch, or a function from the weights to such a tree. Each depth has its own filters: there is
+    a leading axis of depth for each key "layers" or "spline" above an array, and one more if the
+    rank that is left is odd.
     """
     check_positive("radius", radius)
-    return _projection("max_norm", lambda w, axes: radius / _norm(w, axes, at_least=radius), mask)
+
+    def factor(w: Array, axes: Axes) -> Array:
+        return radius / _norm(w, axes, at_least=radius)
+
+    return _projection("max_norm", factor, mask, (_MATRIX, _KERNEL, _LOCAL))
 
 
 def contrast_bounds(low: float, high: float, *, mask: Any = True) -> optax.GradientTransformation:
     """After the update, scale each filter so that `low <= |w - mean(w)| / size(w) <= high`.
 
-    A constant filter stays as it is. `mask` is as in `max_norm`, which comes after this in a chain.
+    It acts on convolutions only, and a constant filter stays as it is. Put it last in the chain,
+    but before any `max_norm`, which explains `mask` and depth.
     """
     if not (0 <= low <= high and high > 0 and low < float("inf")):
         raise ValueError(f"contrast_bounds needs 0 <= low <= high, high > 0, got {low}, {high}")
@@ -43,7 +52,7 @@ def contrast_bounds(low: float, high: float, *, mask: Any = True) -> optax.Gradi
         contrast = spread / (w.size // spread.size)
         return jnp.where(contrast > 0, jnp.clip(contrast, low, high) / contrast, 1)
 
-    return _projection("contrast_bounds", factor, mask)
+    return _projection("contrast_bounds", factor, mask, (_KERNEL,))
 
 
 def _norm(w: Array, axes: Axes, at_least: float = 0.0) -> Array:
@@ -51,17 +60,18 @@ def _norm(w: Array, axes: Axes, at_least: float = 0.0) -> Array:
 
 
 def _projection(
-    name: str, factor: Callable[[Array, Axes], Array], mask: Any
+    name: str, factor: Callable[[Array, Axes], Array], mask: Any, ranks: tuple[int, ...]
 ) -> optax.GradientTransformation:
     def filters(params: Any) -> list[Axes]:
         """For each leaf the axes that a filter spans, or none if the leaf is left alone."""
         marks = per_array("mask", mask(params) if callable(mask) else mask, params)
         leaves = zip(leaf_keys(params), jax.tree.leaves(params), marks, strict=True)
-        return [_filter_axes(keys, jnp.ndim(w)) if marked else () for keys, w, marked in leaves]
+        return [_filter_axes(keys, jnp.ndim(w), ranks) if on else () for keys, w, on in leaves]
 
     def init(params: Any) -> optax.EmptyState:
         if mask is True and not any(filters(params)):
-            raise ValueError(f'{name} acts on matrices and kernels called "w", and found none')
+            kinds = "matrices and kernels" if _MATRIX in ranks else "convolution kernels"
+            raise ValueError(f'{name} acts on {kinds} called "w", and found none')
         return optax.EmptyState()
 
     def project(update: Array, w: Array, axes: Axes) -> Array:
@@ -80,9 +90,15 @@ def _projection(
     return optax.GradientTransformation(init, update)
 
 
-def _filter_axes(keys: tuple[Any, ...], rank: int) -> Axes:
+def _filter_axes(keys: tuple[Any, ...], rank: int, ranks: tuple[int, ...]) -> Axes:
     if own_name(keys) != "w":
         return ()
-    depths = keys.count("layers")
-    positions = 2 if rank - depths == _LOCALLY_CONNECTED else 0
-    return tuple(range(depths + positions, rank - 1))
+    own = rank - keys.count("layers") - keys.count("spline")
+    own -= own % 2  # No layer's weights have an odd rank, so that axis is a depth too.
+    if own > _LOCAL:
+        raise ValueError(
+            f"cannot tell the filters of params{''.join(f'[{key!r}]' for key in keys)}, which has "
+            f'{rank} axes; put each axis of depth under a key "layers", or leave it out by mask'
+        )
+    positions = 2 if own == _LOCAL else 0
+    return tuple(range(rank - own + positions, rank - 1)) if own in ranks else ()

@@ -11,9 +11,8 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from lpjax._checks import check_count, check_positive
+from lpjax.layers._regularisers import BIAS_NAMES
 from lpjax.training._per_array import REQUIRED, leaf_keys, own_name, per_array
-
-_BIASES = ("b", "bias")
 
 
 class MomentumState(NamedTuple):
@@ -37,8 +36,8 @@ def momentum_sgd(
     the weights. A constant rate of 0 freezes an array.
 
     Args:
-        weight_decay: never applied to biases, the arrays called "b" or "bias". Where a dict leaves
-            a key out, it is 0.
+        weight_decay: never applied to biases, the arrays called "b", "bias" or "scale_shift".
+            Where a dict leaves a key out, it is 0.
         bias_learning_rate, bias_momentum: for biases, in place of the other two where given.
         factors: multiply both the rate and the decay, and are 1 where left out. The weights of a
             `TreeDense` take one over its `leaf_counts`.
@@ -46,7 +45,7 @@ def momentum_sgd(
 
     def settings(params: Any) -> list[tuple[Any, ...]]:
         """The rate, momentum, decay and factor of each leaf."""
-        biases = [own_name(keys) in _BIASES for keys in leaf_keys(params)]
+        biases = [own_name(keys) in BIAS_NAMES for keys in leaf_keys(params)]
 
         def spread(name: str, setting: Any, default: Any = REQUIRED) -> list[Any]:
             values = per_array(name, setting, params, default)

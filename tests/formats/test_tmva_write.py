@@ -65,7 +65,7 @@ def test_weights_and_names_come_back_exactly(dtype, tmp_path):
     [
         (
             (4, 6, 2),
-            [Conv(3), layers.relu, MaxPool(2, 2), layers.tanh, Dropout(0.5), Flatten(),
+            [Conv(3), layers.relu, MaxPool(2, 2), layers.tanh, Dropout(keep=0.5), Flatten(),
              BatchNorm(fuse_relu=True), Dense(3), layers.softmax],
         ),
         (
@@ -94,7 +94,7 @@ def test_a_users_own_network_computes_the_same_after_writing(shape, parts, tmp_p
         ([MaxPool(3, 2)], "cover the image"),
         ([Conv(2), BatchNorm()], "channel by channel"),
         ([Reshape((2, 4, 4)), Conv(1)], 'order="chw"'),
-        ([Dropout(0.5, inverted=False)], "inverted"),
+        ([Dropout(keep=0.5, inverted=False)], "inverted"),
         ([layers.softmax, Dense(2)], "softmax at the end"),
     ],
 )
@@ -102,6 +102,26 @@ def test_what_tmva_lacks_is_refused(parts, message, tmp_path):
     with pytest.raises(ValueError, match=message):
         write_tmva(tmp_path / "net.xml", network((4, 4, 2), *parts))
     assert not list(tmp_path.iterdir())
+
+
+def test_a_last_sigmoid_activation_becomes_the_output_function(tmp_path):
+    own, x = network((2,), Dense(1, "sigmoid")), RNG.normal(size=(3, 2))
+    write_tmva(tmp_path / "net.xml", own)
+    back, p = read_tmva(tmp_path / "net.xml"), own.params["dense_0"]
+    assert back.output == "sigmoid"
+    assert_allclose(back.predict(x), 1 / (1 + np.exp(-x @ p["w"] - p["b"])), 1e-12)
+
+
+def test_a_softmax_of_one_output_and_weights_of_another_width_are_refused(tmp_path):
+    with pytest.raises(ValueError, match="always 1"):
+        network((2,), Dense(1), output="softmax")
+    with pytest.raises(ValueError, match="always 1"):
+        write_tmva(tmp_path / "net.xml", network((2,), Dense(1), layers.softmax))
+    wrong = dataclasses.replace(network((2,), Dense(2)), params=network((2,), Dense(5)).params)
+    with pytest.raises(ValueError, match="output_shape is"):
+        wrong.predict(np.ones((1, 2)))
+    with pytest.raises(ValueError, match="need 5 classes"):
+        write_tmva(tmp_path / "net.xml", wrong)
 
 
 def test_a_failure_leaves_the_old_file(tmp_path, monkeypatch):

@@ -5,7 +5,7 @@ import pytest
 
 from lpjax import layers
 from lpjax.layers import check_gradients
-from lpjax.models import Sequential
+from lpjax.models import Cost, Graph, Input, Node, Sequential, Stack
 
 RNG = np.random.default_rng(0)
 
@@ -56,11 +56,46 @@ def test_a_wrong_rule_is_caught_and_named(size, spoil):
 
 
 def test_a_network_with_dropout_and_a_bias_whose_gradient_is_zero():
-    model = Sequential(layers.Dense(4), layers.BatchNorm(), layers.relu, layers.Dropout(0.7))
+    model = Sequential(layers.Dense(4), layers.BatchNorm(), layers.relu, layers.Dropout(keep=0.7))
     params = jax.jit(model.init, static_argnums=1)(jax.random.key(0), (3,))
     report = check_gradients(model, params, RNG.normal(size=(6, 3)))
     assert report, report
     assert "params['dense_0']['b']" in report.errors and "x" in report.errors
+
+
+@pytest.mark.parametrize("wrong", [False, True])
+def test_a_graphs_costs_are_checked_but_not_its_targets_or_frozen_weights(wrong):
+    def cost(y, t):
+        return layers.mean_squared_error(y, t) + wrong * jax.lax.stop_gradient(y.sum(1))
+
+    graph = Graph(
+        Input("x"),
+        Input("t"),
+        Node("fixed", layers.Dense(2), "x", frozen=True),
+        Node("free", layers.Dense(2)),
+        Node("cost", Cost(cost), ("free", "t")),
+    )
+    (fixed, x), (free, t) = arguments(2), arguments(2)
+    report = check_gradients(graph, {"fixed": fixed, "free": free}, (x, t))
+    names = ("params['free']['b']", "params['free']['w']", "x[0]")
+    assert tuple(report.errors) == names and report.failures == names * wrong
+
+
+@pytest.mark.parametrize("strength", [None, 1.0])
+def test_a_float32_batch_in_a_closure_is_named_as_the_cause(strength):
+    params, x = arguments(2)
+
+    def loss(params):
+        total = layers.Dense(2, "tanh").apply(params, x).sum()
+        return total + layers.l2_penalty(params, strength) if strength else total
+
+    with pytest.raises(ValueError, match="pass the batch as an argument"):
+        check_gradients(loss, params)
+
+
+def test_a_wrong_rule_in_a_stack_with_dropout_is_not_put_down_to_rounding():
+    block = Sequential(layers.Dropout(keep=0.9), lambda u: u + jax.lax.stop_gradient(u))
+    assert check_gradients(Stack(block, 2), {}, arguments(2)[1]).failures == ("x",)
 
 
 def test_a_layer_and_a_step_are_checked_through_apply():

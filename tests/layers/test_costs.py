@@ -121,3 +121,12 @@ def test_penalties_pass_over_biases_but_not_a_layer_called_b():
 def test_misuse_names_the_cause(function, args, message):
     with pytest.raises(ValueError, match=message):
         function(*args)
+
+
+def test_second_derivatives_at_a_logit_of_zero():
+    def cost(z):
+        return layers.binary_cross_entropy(z[None], np.ones(1))[0]
+
+    forms = cost, layers.softplus, layers.sigmoid
+    found = jax.jit(lambda z: [jax.grad(jax.grad(f))(z) for f in forms])(0.0)
+    np.testing.assert_allclose(found, [0.25, 0.25, 0])

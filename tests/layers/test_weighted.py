@@ -132,7 +132,7 @@ TWO = {"w": (np.ones((3, 2)),) * 2, "b": 0}
         (lambda: Conv(3, groups=2), "groups=2 must divide channels=3"),
         (lambda: Conv(2, groups=2).output_shape((3, 3, 3)), "the input's 3 channels"),
         (lambda: Conv(2, (1, 2, 3)), "size must be"),
-        (lambda: Conv(2, padding="valid"), "padding.*'same'.*got 'valid'"),
+        (lambda: Conv(2, padding="full"), "padding.*'same'.*got 'full'"),
         (lambda: Conv(2, 5, padding=0).output_shape((4, 9, 1)), "does not fit in 4 pixels"),
         (lambda: Conv(2, connections=[0, 1]), "must be integers of shape"),
         (lambda: Conv(2, connections=[[0, 1], [2]]), "must be integers of shape"),
@@ -156,3 +156,16 @@ TWO = {"w": (np.ones((3, 2)),) * 2, "b": 0}
 def test_misuse_names_the_cause(misuse, message):
     with pytest.raises(ValueError, match=message):
         misuse()
+
+
+def test_valid_padding_drops_the_windows_that_overhang():
+    rng, layer = np.random.default_rng(0), Conv(2, 3, 2, padding="valid")
+    x, w = rng.normal(size=(1, 6, 7, 1)), rng.normal(size=(3, 3, 1, 2))
+    axes = "NHWC", "HWIO", "NHWC"
+    forms = (
+        lambda x, w: layer.apply({"w": w, "b": 0.0}, x),
+        lambda x, w: jax.lax.conv_general_dilated(x, w, (2, 2), "VALID", dimension_numbers=axes),
+    )
+    both = jax.jit(lambda *a: [(f(*a), jax.vjp(f, *a)[1](f(*a))) for f in forms])(x, w)
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, 1e-12), *both)
+    assert layer.output_shape((6, 7, 1)) == (2, 3, 2)

@@ -50,7 +50,12 @@ def test_a_flat_scaled_tanh_has_slope_zero():
 
 def test_dropout_in_each_mode():
     x = np.full((100, 100), 3.0)
-    kinds = [Dropout(0.8), Dropout(0.8, False), Dropout(0.8, False, enable=False), Dropout()]
+    kinds = [
+        Dropout(keep=0.8),
+        Dropout(keep=0.8, inverted=False),
+        Dropout(keep=0.8, inverted=False, enable=False),
+        Dropout(),
+    ]
     inverted, plain, disabled, off = jax.jit(
         lambda x: [[d.run({}, {}, x, train=t, key=KEY)[0] for t in (True, False)] for d in kinds]
     )(x)
@@ -82,7 +87,7 @@ def test_noisy_relu_has_noise_as_large_as_its_input():
     np.testing.assert_allclose(np.quantile(noisy[:, 1], shares), expected, atol=0.15)
 
 
-@pytest.mark.parametrize("layer", [Dropout(0.5), NoisyRelu()])
+@pytest.mark.parametrize("layer", [Dropout(keep=0.5), NoisyRelu()])
 def test_noise_is_a_stateful_layer_that_needs_a_key_to_train(layer):
     assert isinstance(layer, layers.StatefulLayer)
     assert (layer.init(KEY, (3,)), layer.init_state((3,)), layer.output_shape((3,))) == (
@@ -137,7 +142,7 @@ def test_softmax_survives_large_inputs():
         (lambda: layers.sigmoid(np.arange(3)), "floating-point"),
         (lambda: Dense(2, "bounded_relu"), "or pass a function"),
         (lambda: Dense(8, np.sum).apply({"w": np.eye(8), "b": 0}, X), "keep its input's shape"),
-        (lambda: Dropout(0), r"probability to keep.*\(0, 1\]"),
+        (lambda: Dropout(keep=0), r"probability to keep.*\(0, 1\]"),
         (lambda: layers.dropout(X, 1.5, key=KEY), "got 1.5"),
         (lambda: Flatten("nchw"), "choose from hwc, chw"),
         (lambda: Reshape((-1, -1)), "only one length"),
@@ -154,3 +159,12 @@ def test_softmax_survives_large_inputs():
 def test_misuse_names_the_cause(misuse, message):
     with pytest.raises(ValueError, match=message):
         misuse()
+
+
+def test_dropout_takes_keywords_and_real_booleans():
+    with pytest.raises(TypeError, match="positional"):
+        Dropout(0.1)
+    with pytest.raises(ValueError, match="inverted must be True or False"):
+        Dropout(inverted="x")
+    with pytest.raises(ValueError, match="train must be True or False"):
+        Dropout().run({}, {}, np.ones(2), train="eval")

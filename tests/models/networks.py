@@ -20,14 +20,8 @@ def random_like(make, seed=0):
 
 
 def layer_of(tree, n):
-    """The weights or state of a stack's layer `n`, counted from the first buffer layer."""
-    depth = len(jax.tree.leaves(tree["layers"])[0])
-    first = tree.get("first", [])
-    if n < len(first):
-        return first[n]
-    if n >= len(first) + depth:
-        return tree["last"][n - len(first) - depth]
-    return jax.tree.map(lambda x: x[n - len(first)], tree["layers"])
+    """The weights or state of a stack's layer `n`."""
+    return jax.tree.map(lambda x: x[n], tree["layers"])
 
 
 def stacked(trees):

@@ -1,6 +1,7 @@
 """Graphs and sequences against the same computation written out."""
 
 from functools import partial
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +17,11 @@ from lpjax.layers import (
     Dense,
     DenseStep,
     Dropout,
+    TreeDense,
     ZeroPad,
+    batch_norm,
+    dropout,
+    l2_penalty,
     sparse_cross_entropy,
 )
 from lpjax.models import Cost, Graph, Input, Model, Node, ResNet, Sequential, Stack
@@ -150,8 +155,8 @@ def test_frozen_weights_get_no_gradient_or_decay_even_through_a_layer_that_share
 
 def test_one_flag_switches_dropout_and_statistics_and_each_node_has_its_own_key():
     graph = Graph(
-        Node("one", Dropout(0.5)),
-        Node("two", Dropout(0.5), "input"),
+        Node("one", Dropout(keep=0.5)),
+        Node("two", Dropout(keep=0.5), "input"),
         Node("norm", BatchNorm(), "input"),
         outputs=("one", "two", "norm"),
     )
@@ -197,7 +202,7 @@ def test_a_sequence_is_a_hashable_model_that_names_its_layers():
     assert (network.layers, network.names) == (layers, ("conv_0", "mean_1", "batch_norm_2"))
     assert network.output_shape((5, 5, 1)) == (2,)
     assert list(jax.eval_shape(lambda: network.init_state((5, 5, 1)))) == ["batch_norm_2"]
-    assert repr(Sequential(Dropout(0.5))) == f"Sequential({Dropout(0.5)!r})"
+    assert repr(Sequential(Dropout(keep=0.5))) == f"Sequential({Dropout(keep=0.5)!r})"
 
 
 def test_a_function_can_index_with_an_integer_input():
@@ -214,7 +219,24 @@ def trace(method, *args, **options):
 
 
 A, SIN = Node("a", Dense(2)), jnp.sin
-ONE, COST = Graph(A), Node("c", Cost(SIN))
+ONE, COST, TREE = Graph(A), Node("c", Cost(SIN)), TreeDense((2, 2, -1))
+
+
+def with_weights_of(layer, other):
+    params = start(Sequential(other), (4, 4, 1))
+    return trace(Sequential(layer).run, params, {}, np.ones((1, 4, 4, 1)))
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+def test_an_unshared_copy_follows_its_new_owner_and_nested_graphs_keep_sharing(frozen):
+    pair = Sequential(
+        Node("a", Dense(3), frozen=True), Node("b", Dense(3), share="a", frozen=frozen)
+    )
+    free, copies = pair.unshare(start(pair))
+    assert free.trainable(copies)["b"] == {"w": not frozen, "b": not frozen}
+    outer = Sequential(pair)
+    same, params = outer.unshare(start(outer))
+    assert same == outer and list(params["sequential_0"]["b"]) == ["b"]
 
 
 @pytest.mark.parametrize(
@@ -223,7 +245,24 @@ ONE, COST = Graph(A), Node("c", Cost(SIN))
         (lambda: Graph(A, A), "two nodes are named 'a'"),
         (lambda: Graph(Node("a", SIN, "b"), Node("b", SIN)), "layer 'a'.*'b' is not defined"),
         (lambda: Graph(A, Node("b", SIN, "input")), "'a' is never used"),
-        (lambda: Graph(Input("x"), Input("y"), A), "'x' is never used"),
+        (lambda: Graph(Input("x"), Input("y"), A), r"layer 'a'.*follows several inputs \(x, y\)"),
+        (lambda: Graph(Input("x"), Input("y"), Node("a", SIN, "y")), "'x' is never used"),
+        (lambda: Sequential(batch_norm), r"use the layer BatchNorm\(\)"),
+        (lambda: Sequential(dropout), "use the layer Dropout"),
+        (lambda: Sequential(SimpleNamespace(init=SIN, apply=lambda p, x: x)), "needs the method"),
+        (lambda: Node("a", SIN, frozen="no"), "frozen must be True or False"),
+        (lambda: Node("spline", SIN), "marks weights with a depth"),
+        (lambda: Graph(A, Node("b", Dense(2), share="a", frozen=True)), "freeze that layer too"),
+        (lambda: Sequential(Node("a", TREE), Node("b", TREE, share="a")), "TreeDense cannot share"),
+        (lambda: start(Graph(Node("c", Cost(l2_penalty)))), "one loss per example"),
+        (lambda: trace(ONE.run, start(ONE), {}, X, train="eval"), "train must be True or False"),
+        (lambda: trace(ONE.run, start(Graph(Node("a", Dense(5)))), {}, X), r"\(5,\), but its out"),
+        (lambda: with_weights_of(Conv(3), Conv(2)), r"\(4, 4, 2\), but its output_shape"),
+        (lambda: with_weights_of(Conv(2), Conv(2, 1)), r"its weights have \(1, 1\)"),
+        (
+            lambda: trace(twins().run, start(twins(), SHAPES), {}, (X, X[:1], None)),
+            "one batch size",
+        ),
         (lambda: Graph(A, outputs="z"), "outputs: 'z' is not defined"),
         (lambda: Graph(A, COST, Node("b", SIN)), "layer 'b'.*'c' is a cost"),
         (lambda: Graph(Dense(2)), "made of Input"),
@@ -266,7 +305,10 @@ ONE, COST = Graph(A), Node("c", Cost(SIN))
         (lambda: trace(ONE.run, start(ONE), {}, X[:, :2]), "layer 'a'"),
         (lambda: trace(ONE.objective, start(ONE), {}, X), "no objective"),
         (lambda: trace(twins().objective, start(twins(), SHAPES), {}, (X, X, None)), "'label' is"),
-        (lambda: trace(Sequential(Dropout(0.5)).run, {}, {}, X, train=True), "'dropout_0'.*key="),
+        (
+            lambda: trace(Sequential(Dropout(keep=0.5)).run, {}, {}, X, train=True),
+            "'dropout_0'.*key=",
+        ),
     ],
 )
 def test_mistakes_name_the_layer(mistake, message):

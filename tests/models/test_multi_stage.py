@@ -33,11 +33,11 @@ def chain(letters, params, x, stride=1):
     return x
 
 
-def plain(params, block, depths, extra, pool):
+def plain(params, block, depths, pool):
     u = IMAGES
     for stage, (entry, depth) in enumerate(zip(("opening", "down_1"), depths, strict=True)):
         u = chain("cnr", params[entry], u, stride=2)
-        for n in range(depth + extra):
+        for n in range(depth):
             u = u + chain(BLOCKS[block], layer_of(params[f"stage_{stage}"], n), u) / depth
     head = params["head"]["dense_4"]
     return pool(chain("nr", params["head"], u)) @ head["w"] + head["b"]
@@ -53,16 +53,16 @@ def test_the_gradient_matches_a_plain_loop():
     params = random_like(lambda: model.init(KEY, (8, 8, 1)))
     forms = (
         lambda p: score(train(model, p, lpjax.Serial())),
-        lambda p: score(plain(p, "preactivation", (2, 1), 0, lambda u: u.mean((1, 2)))),
+        lambda p: score(plain(p, "preactivation", (2, 1), lambda u: u.mean((1, 2)))),
     )
     assert_same(*(jax.jit(jax.value_and_grad(form))(params) for form in forms))
 
 
 def test_basic_blocks_with_buffers_and_a_pooling_window_match_a_plain_loop():
-    model = multi_stage(4, (2, 3), 1, block="basic", buffer=(0, 1), stride=2, pool=1)
+    model = multi_stage(4, (2, 3), 2, block="basic", buffer=(0, 1), stride=2, pool=1)
     params = random_like(lambda: model.init(KEY, (8, 8, 1)))
     found = jax.jit(lambda p: train(model, p, lpjax.Serial()))(params)
-    expected = jax.jit(lambda p: plain(p, "basic", (1, 1), 1, lambda u: u.reshape(3, -1)))(params)
+    expected = jax.jit(lambda p: plain(p, "basic", (2, 2), lambda u: u.reshape(3, -1)))(params)
     assert_same(found, expected)
 
 

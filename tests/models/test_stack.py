@@ -15,8 +15,8 @@ from tests.models.networks import KEY, X, assert_same, layer_of, random_like, st
 from tests.solvers.problems import layer_mesh, score
 
 fold = jax.random.fold_in
-BLOCK = Sequential(Dense(3), BatchNorm(0.5), jnp.tanh, Dropout(0.75))
-NOISY = Stack(BLOCK, 5, 0.5, buffer=(1, 1))
+BLOCK = Sequential(Dense(3), BatchNorm(0.5), jnp.tanh, Dropout(keep=0.75))
+NOISY = Stack(BLOCK, 7, 0.7, buffer=(1, 1))
 CYCLES = partial(lpjax.MGRIT, factor=2, levels=2, rtol=1e-13, on_failure="raise")
 
 
@@ -30,7 +30,7 @@ def plain_block(p, s, u, key):
         "variance": (old["variance"] + unbiased) / 2,
         "count": old["count"] + 1,
     }
-    return Dropout(0.75).run({}, {}, y, train=True, key=fold(key, 3))[0], {"batch_norm_1": new}
+    return Dropout(keep=0.75).run({}, {}, y, train=True, key=fold(key, 3))[0], {"batch_norm_1": new}
 
 
 def plain_noisy(params, state, u):
@@ -38,7 +38,7 @@ def plain_noisy(params, state, u):
     for n in range(7):
         slope, statistics = plain_block(layer_of(params, n), layer_of(state, n), u, fold(KEY, n))
         u, new = u + 0.1 * slope, [*new, statistics]
-    return score(u), {"first": new[:1], "layers": stacked(new[1:-1]), "last": new[-1:]}
+    return score(u), {"layers": stacked(new)}
 
 
 @pytest.fixture(scope="module")
@@ -97,7 +97,7 @@ LAYER = Dense(3, "tanh")
     [
         (Stack(DenseStep(), 3, 1.5), lambda p, n, u: u + dense(layer_of(p, n), u) / 2),
         (Stack(LAYER, 3, residual=False), lambda p, n, u: dense(layer_of(p, n), u)),
-        (Stack(LAYER, 3, shared=True), lambda p, n, u: u + dense(p["shared"], u)),
+        (Stack(LAYER, 3, shared=True, buffer=(1, 0)), lambda p, n, u: u + dense(p["shared"], u)),
         (Stack(jnp.sin, 3, 1.5), lambda p, n, u: u + jnp.sin(u) / 2),
     ],
     ids=["step", "not-residual", "shared", "weightless"],
@@ -161,12 +161,13 @@ def test_layers_start_differently_and_only_stacked_leaves_are_under_layers():
     assert isinstance(stack, Model)
     assert hash(stack) == hash(Stack(Dense(3), 4, buffer=[1, 2]))
     params = jax.jit(lambda: stack.init(KEY, (3,)))()
-    assert len({float(layer_of(params, n)["w"][0, 0]) for n in range(7)}) == 7
+    assert len({float(layer_of(params, n)["w"][0, 0]) for n in range(4)}) == 4
+    assert_same(params, jax.jit(lambda: Stack(Dense(3), 4).init(KEY, (3,)))())
     shared = dataclasses.replace(NOISY, shared=True)
     params, state = jax.eval_shape(lambda: (shared.init(KEY, (3,)), shared.init_state((3,))))
-    assert sorted(params) == ["first", "last", "shared"]
+    assert sorted(params) == ["shared"]
     assert params["shared"]["dense_0"]["w"].shape == (3, 3)
-    assert state["layers"]["batch_norm_1"]["mean"].shape == (5, 3)
+    assert state["layers"]["batch_norm_1"]["mean"].shape == (7, 3)
 
 
 @pytest.mark.parametrize("dtype", [jnp.float32, jnp.bfloat16])
@@ -185,12 +186,12 @@ def test_the_penalty_leaves_out_frozen_weights():
     stack = Stack(block, 4, 2.0, buffer=(1, 0))
     params = random_like(lambda: stack.init(KEY, (3,)))
     moving = jax.tree.leaves(params["layers"]["free"])
-    size = sum((w**2).sum() for w in moving + jax.tree.leaves(params["first"][0]["free"])) / 2
+    size = sum((w**2).sum() for w in moving) / 2
     change = sum((np.diff(w, axis=0) ** 2).sum() for w in moving) / 2 / 0.5**2
-    found = jax.jit(partial(stack.penalty, tikhonov=2.0, time_derivative=3.0))(params)
+    found = jax.jit(lambda: stack.penalty(params, tikhonov=2.0, time_derivative=3.0))()
     np.testing.assert_allclose(found, 2 * size + 3 * change, rtol=1e-12)
     mask = {"free": {"w": True, "b": True}, "fixed": {"w": False, "b": False}}
-    assert stack.trainable(params) == {"first": [mask], "layers": mask}
+    assert stack.trainable(params) == {"layers": mask}
 
 
 def run(stack, like=None, **options):
@@ -212,8 +213,10 @@ def run(stack, like=None, **options):
         (lambda: run(Stack(Dense(1), 2)), r"block \(Dense\).* maps \(3,\) to \(1,\)"),
         (lambda: run(Stack(Dense(1), 2, shared=True), Stack(LAYER, 2)), "entry 'layers'"),
         (lambda: run(Stack(LAYER, 2), Stack(LAYER, 3)), "depth 2 needs that many"),
-        (lambda: run(Stack(LAYER, 2), Stack(LAYER, 2, buffer=(1, 0))), "entry 'first'"),
-        (lambda: run(NOISY, dataclasses.replace(NOISY, buffer=(2, 1))), "needs 1 layers, got 2"),
+        (lambda: Stack(LAYER, 2, buffer=(1, 1)), "leaves none of 2 layers"),
+        (lambda: Stack(DenseStep(), 2, residual=False), "a step adds its input"),
+        (lambda: Stack(LAYER, 2, shared="no"), "shared must be True or False"),
+        (lambda: run(Stack(LAYER, 2), train="eval"), "train must be True or False"),
         (lambda: run(Stack(BLOCK, 2), train=True), "layer 'dropout_3'.*pass key="),
     ],
 )

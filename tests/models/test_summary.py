@@ -11,8 +11,8 @@ from lpjax.models import Cost, Graph, Node, ResNet, Sequential, Stack, summary
 NETWORK = Graph(
     Node("conv", Conv(4, 5, activation="relu"), frozen=True),
     Node("mean", partial(jnp.mean, axis=(1, 2))),
-    Node("stack", Stack(Sequential(Dense(4), BatchNorm()), 50, buffer=(1, 0))),
-    Node("drop", Dropout(0.8)),
+    Node("stack", Stack(Sequential(Dense(4), BatchNorm()), 51, buffer=(1, 0))),
+    Node("drop", Dropout(keep=0.8)),
     Node("<a>", Dense(4)),
     Node("b", Dense(4), "drop", share="<a>"),
     Node("cost", Cost(jnp.subtract), ("<a>", "b")),
@@ -23,7 +23,7 @@ name            kind       output     parameters  options
 ---------------------------------------------------------
 conv            Conv       (8, 8, 4)         304  channels=4, size=5, activation=relu, frozen
 mean            mean       (4,)                0  axis=(1, 2)
-stack           Stack      (4,)            1,428  depth=50, buffer=(1, 0)
+stack           Stack      (4,)            1,428  depth=51, buffer=(1, 0)
   dense_0       Dense      (4,)            1,020  features=4
   batch_norm_1  BatchNorm  (4,)              408
 drop            Dropout    (4,)                0  keep=0.8

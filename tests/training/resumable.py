@@ -14,7 +14,9 @@ from lpjax.layers import BatchNorm, Dense, Dropout
 from lpjax.models import Sequential, Stack
 from lpjax.training import Run, _stepper, train
 
-MODEL = Sequential(Dense(4), BatchNorm(), Dropout(0.8), Stack(Dense(4, "tanh"), 16, 2.0), Dense(5))
+MODEL = Sequential(
+    Dense(4), BatchNorm(), Dropout(keep=0.8), Stack(Dense(4, "tanh"), 16, 2.0), Dense(5)
+)
 DATASET = peaks(24, 8)
 OPTIMIZER = optax.adam(0.01)
 STEPS = 12

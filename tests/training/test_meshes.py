@@ -34,7 +34,7 @@ def cycles(mesh):
 
 
 def normalised(width, depth):
-    block = Sequential(Dense(width, "tanh"), BatchNorm(), Dropout(0.9))
+    block = Sequential(Dense(width, "tanh"), BatchNorm(), Dropout(keep=0.9))
     return Sequential(Dense(width), Stack(block, depth, 1.0), Dense(5))
 
 

@@ -32,13 +32,14 @@ def descend(optimizer, params, gradients):
     return jax.device_get(params)
 
 
-def constrained(w, leading, low, high, radius):
+def constrained(w, leading, low, high, radius, local):
     """Filter by filter; `leading` counts the axes of depth and position."""
     w = w.copy()
     for place in np.ndindex(*w.shape[:leading], w.shape[-1]):
         weights = w[(*place[:-1], ..., place[-1])]
         contrast = np.linalg.norm(weights - weights.mean()) / weights.size
-        weights *= np.clip(contrast, low, high) / contrast
+        if weights.ndim == 3 and not local:
+            weights *= np.clip(contrast, low, high) / contrast
         weights *= min(1, radius / np.linalg.norm(weights))
     return w
 
@@ -51,6 +52,9 @@ def test_constraints_act_on_each_filter_after_the_update():
         "local": ({"w": draw(2, 3, 2, 2, 1, 4)}, 2),
         "stack": ({"layers": {"w": draw(3, 4, 4), "b": 9 * draw(3, 4)}}, 1),
         "nested": ({"layers": {"inner": {"layers": {"w": draw(2, 2, 2, 2, 2, 3)}}}}, 2),
+        "bare_stack": ({"w": 2 * draw(5, 4, 4)}, 1),
+        "ode": ({"spline": {"w": draw(3, 2, 2, 3, 2)}}, 1),
+        "odes": ({"spline": {"spline": {"w": 2 * draw(2, 3, 4, 2)}}}, 2),
         "frozen": ({"w": 9 * draw(3, 3)}, 0),
     }
     params = {name: tree for name, (tree, _) in cases.items()}
@@ -60,7 +64,8 @@ def test_constraints_act_on_each_filter_after_the_update():
     def check(path, actual, w, update):
         name, expected = path[0].key, w + update
         if "'w'" in jax.tree_util.keystr(path) and name != "frozen":
-            assert_allclose(actual, constrained(expected, cases[name][1], 0.4, 0.6, 3.0), 1e-12)
+            expected = constrained(expected, cases[name][1], 0.4, 0.6, 3.0, name == "local")
+            assert_allclose(actual, expected, 1e-12)
         else:
             assert_array_equal(actual, expected)
 
@@ -68,7 +73,7 @@ def test_constraints_act_on_each_filter_after_the_update():
 
 
 def test_constant_and_zero_filters_are_left_alone():
-    params = {"w": np.array([[0.1, 0.0]] * 7, np.float32)}
+    params = {"w": np.array([[0.1, 0.0]] * 7, np.float32).reshape(7, 1, 1, 2)}
     chain = optax.chain(contrast_bounds(0.5, 1.0), max_norm(1.0))
     assert_array_equal(descend(chain, params, [{"w": 0 * params["w"]}])["w"], params["w"])
 
@@ -101,6 +106,22 @@ def test_momentum_with_settings_for_each_array():
             w = w + v
         assert_allclose(result[name][key], w, 1e-12)
     jax.tree.map(assert_array_equal, result["frozen"], params["frozen"])
+
+
+def test_constraints_refuse_weights_that_they_cannot_place():
+    with pytest.raises(ValueError, match=r"filters of params\['w'\], which has 8 axes"):
+        max_norm(1.0).init({"w": np.ones((1,) * 8)})
+    with pytest.raises(ValueError, match="acts on convolution kernels"):
+        contrast_bounds(0.5, 1.0).init({"w": np.ones((2, 2))})
+
+
+def test_decay_spares_what_the_l2_penalty_does():
+    params = {name: draw(2) for name in ("w", "b", "bias", "scale_shift")}
+    decayed = descend(
+        momentum_sgd(1.0, weight_decay=2.0), params, [jax.tree.map(np.zeros_like, params)]
+    )
+    slopes = jax.jit(jax.grad(layers.l2_penalty))(params)
+    jax.tree.map(lambda new, w, g: assert_allclose(new, w - g), decayed, params, slopes)
 
 
 def test_momentum_keeps_float32():

@@ -92,6 +92,8 @@ class TMVANetwork:
             vars(self)[name] = tuple(value)
         inputs = math.prod(self.input_shape)
         outputs = math.prod(self.model.output_shape(self.input_shape))
+        if self.output == "softmax" and outputs == 1:
+            raise ValueError("a softmax of one output is always 1; use a sigmoid")
         if not self.variables:
             vars(self)["variables"] = tuple(f"x{i}" for i in range(inputs))
         if not (self.classes or self.targets):

@@ -38,6 +38,11 @@ def write_layers(weights: Element, network: TMVANetwork) -> str:
         with _xml.within(f"layer {name!r}"):
             writer.add(layer, params, state)
     writer.check_order()
+    # Only as the output function does a sigmoid mark the response as a probability.
+    is_response = output == "identity" and network.classes and writer.shape == (1,)
+    if is_response and len(weights) and weights[-1].get("ActivationFunction") == _code("sigmoid"):
+        weights[-1].set("ActivationFunction", _code("identity"))
+        output = "sigmoid"
     if len(writer.shape) > 1:
         writer.reshape((math.prod(writer.shape),), "chw")
     return output
@@ -113,7 +118,7 @@ class _Writer:
             raise ValueError("TMVA's convolution has no groups, connections or unshared biases")
         output = layer.output_shape(self.shape)
         spans = (np.array(output[:2]) - 1) * layer.stride + layer.size - self.shape[:2]
-        padding = np.maximum(spans, 0) // 2 if layer.padding == "same" else layer.padding
+        padding = {"same": np.maximum(spans, 0) // 2, "valid": 0}.get(layer.padding, layer.padding)
         element = self.window("ConvLayer", layer, padding)
         rows, columns = np.broadcast_to(padding, 2)
         element.attrib.update(

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
-from lpjax.layers._arguments import Pair, as_pair, widen
-from lpjax.layers._images._arguments import as_images, image_lengths
+from lpjax.layers._arguments import Pair, as_pair, image_lengths, widen
+from lpjax.layers._images._arguments import as_images
 from lpjax.layers._images._windows import (
     LEAST_START,
     Grid,

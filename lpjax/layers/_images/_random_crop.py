@@ -9,8 +9,16 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike, DTypeLike
 
-from lpjax.layers._arguments import Pair, as_constant, as_pair, vary_alike, widen
-from lpjax.layers._images._arguments import as_images, draw_key, image_lengths
+from lpjax.layers._arguments import (
+    Pair,
+    as_constant,
+    as_pair,
+    draw_key,
+    image_lengths,
+    vary_alike,
+    widen,
+)
+from lpjax.layers._images._arguments import as_images
 from lpjax.layers._images._resize import interpolate
 from lpjax.layers._protocols import Params, Shape
 

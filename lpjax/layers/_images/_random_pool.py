@@ -10,8 +10,8 @@ from jax import Array, lax
 from jax.typing import ArrayLike, DTypeLike
 
 from lpjax._checks import check_choice
-from lpjax.layers._arguments import Pair, vary_alike, widen
-from lpjax.layers._images._arguments import as_images, draw_key
+from lpjax.layers._arguments import Pair, check_flags, draw_key, vary_alike, widen
+from lpjax.layers._images._arguments import as_images
 from lpjax.layers._images._pooling import Pool, average
 from lpjax.layers._images._windows import Grid, along, pool_grid
 from lpjax.layers._images._winners import largest, take
@@ -102,6 +102,7 @@ class RandomPool(Pool):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_choice("weights", self.weights, WEIGHTS)
+        check_flags(do_max=self.do_max)
 
     def init_state(self, input_shape: Shape, dtype: DTypeLike = jnp.float32) -> Params:
         return {}
@@ -119,7 +120,7 @@ class RandomPool(Pool):
             x,
             self.size,
             self.stride,
-            key=draw_key(self, train and not self.do_max, key),
+            key=draw_key(self, train, key, draws=not self.do_max),
             start=self.start,
             outputs=self.outputs,
             weights=self.weights,

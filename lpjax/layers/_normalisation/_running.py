@@ -9,7 +9,7 @@ from jax import Array, lax
 from jax.typing import DTypeLike
 
 from lpjax._checks import check_positive
-from lpjax.layers._arguments import as_constant, widen
+from lpjax.layers._arguments import as_constant, check_flags, widen
 from lpjax.layers._normalisation._batch_norm import (
     PostOps,
     as_post_ops,
@@ -19,6 +19,7 @@ from lpjax.layers._normalisation._batch_norm import (
     unit_scale_shift,
 )
 from lpjax.layers._protocols import Params, Shape
+from lpjax.layers._weights import shapes_of
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,11 @@ class BatchNorm:
                 f"momentum must be at most 1, or None for a plain average, got {self.momentum!r}"
             )
         check_positive("epsilon", self.epsilon)
+        check_flags(
+            use_scale_shift=self.use_scale_shift,
+            use_global_stats=self.use_global_stats,
+            fuse_relu=self.fuse_relu,
+        )
         object.__setattr__(self, "post_ops", as_post_ops(self.post_ops))
 
     def init(self, key: Array, input_shape: Any, dtype: DTypeLike = jnp.float32) -> Params:
@@ -74,9 +80,8 @@ class BatchNorm:
         return {**state, "count": jnp.zeros_like(state["count"])}
 
     def output_shape(self, input_shape: Any) -> Shape:
-        several = any(isinstance(entry, tuple | list) for entry in input_shape)
-        self._check_inputs(len(input_shape) if several else 1)
-        shapes = [tuple(shape) for shape in (input_shape if several else [input_shape])]
+        shapes = shapes_of(input_shape)
+        self._check_inputs(len(shapes))
         if shapes[0] != shapes[-1]:
             raise ValueError(f"x and z must have one shape, got {shapes[0]} and {shapes[-1]}")
         check_example(shapes[0])
@@ -93,6 +98,7 @@ class BatchNorm:
     ) -> tuple[Array, Params]:
         inputs = x if isinstance(x, tuple) else (x,)
         self._check_inputs(len(inputs))
+        check_flags(train=train)
         learns = train and not self.use_global_stats
         y, mean, variance = normalise(
             inputs[0],

@@ -8,11 +8,12 @@ from typing import Any, Protocol
 import jax
 from jax import Array, lax
 
+from lpjax.layers._arguments import check_flags
 from lpjax.models import _parts
 from lpjax.models._graph._nodes import Input, Node, report
 from lpjax.models._graph._placement import Placement
 from lpjax.models._graph._sharing import fill_shared
-from lpjax.models._graph._wiring import gather, is_cost, name_inputs, needed_for
+from lpjax.models._graph._wiring import check_batch, gather, is_cost, name_inputs, needed_for
 from lpjax.models._model import Model
 
 
@@ -35,6 +36,7 @@ def execute(
     **options: Any,
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """Run the nodes that `targets` need. Return their values by name, and the next state."""
+    check_flags(train=options["train"])
     inputs, nodes = graph.inputs, graph.nodes
     names = [node.name for node in nodes]
     _parts.check_entries("params", params, names)
@@ -54,6 +56,7 @@ def execute(
     values = {name: placement.put(x, name) for name, x in name_inputs(inputs, x).items()}
     if missing := [name for name, value in values.items() if value is None and name in needed]:
         raise ValueError(f"the input {missing[0]!r} is None, but this result depends on it")
+    check_batch(values)
     new = {}
     for index, node in enumerate(nodes):
         if node.name not in needed:

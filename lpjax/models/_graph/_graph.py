@@ -10,6 +10,7 @@ from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
 from lpjax import solvers
+from lpjax.layers._arguments import check_flags
 from lpjax.models import _parts
 from lpjax.models._graph import _sharing, _wiring
 from lpjax.models._graph._execute import execute
@@ -44,6 +45,7 @@ class Graph:
         outputs: str | tuple[str, ...] | None = None,
         conserve_memory: bool = False,
     ) -> None:
+        check_flags(conserve_memory=conserve_memory)
         inputs, wired = _wiring.connect(nodes)
         items: list[Input | Node] = [*inputs, *wired]
         if outputs is None:
@@ -160,7 +162,8 @@ class Graph:
     def unshare(self, params: Tree, *names: str) -> tuple[Self, Tree]:
         """Return a graph, and its weights, in which the named layers own copies of what they share.
 
-        Without names, all of this graph's own nodes do. An optimiser needs a new state afterwards.
+        Without names, all of this graph's own nodes do; a graph nested in it keeps its sharing.
+        A copy is frozen only if its new owner is. An optimiser needs a new state afterwards.
         """
         sharing = [node.name for node in self.nodes if node.share is not None]
         if unknown := [name for name in names if name not in sharing]:

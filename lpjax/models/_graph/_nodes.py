@@ -6,10 +6,12 @@ from dataclasses import KW_ONLY, dataclass
 from numbers import Real
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array, Device, lax
 
 from lpjax._checks import check_choice
+from lpjax.layers._arguments import check_flags
 from lpjax.models import _parts
 
 
@@ -23,12 +25,15 @@ class Input:
 
     def __post_init__(self) -> None:
         _check_name(self.name)
+        check_flags(integer=self.integer)
 
 
 @dataclass(frozen=True)
 class Cost:
     """A term of a graph's objective: `coeff` times the mean of what `function` returns.
 
+    `function` gives one loss per example, with the batch on axis 0. The losses of `lpjax.layers`
+    send no gradient to their targets, even where a node computes those.
     `metrics` maps names to more functions of the same inputs, whose means are only reported.
     With `coeff=0` the loss is reported too, but sends no gradient.
     """
@@ -56,6 +61,11 @@ def report(cost: Cost, x: Any) -> dict[str, Array]:
     """Return the mean loss, unweighted, and the mean of each metric."""
     constant = lax.stop_gradient(x)
     values = {"loss": _parts.call(cost.function, x if cost.coeff else constant)}
+    if (shape := jnp.shape(values["loss"]))[:1] != jnp.shape(jax.tree.leaves(x)[0])[:1]:
+        raise ValueError(
+            f"a cost must give one loss per example, with the batch on axis 0, but gave shape "
+            f"{shape}; for a penalty on weights, use the model's `penalty`"
+        )
     values |= {name: _parts.call(metric, constant) for name, metric in dict(cost.metrics).items()}
     return {name: jnp.mean(value) for name, value in values.items()}
 
@@ -67,11 +77,13 @@ class Node:
     Args:
         name: the key of its weights and state.
         layer: what it computes.
-        inputs: the name of an earlier node or input, or several; by default the one just before.
+        inputs: the name of an earlier node or input, or several; by default the one just before,
+            unless that is one of several `Input`s.
         share: use the weights "w" of the named layer, which is of the same type and comes no
             later. "name[i]" means those of that layer's input `i`. With several inputs, give one
             source or None for each. Biases are never shared.
         frozen: its weights get no gradient and no penalty. Its statistics still follow training.
+            It can share only the weights of frozen layers.
         device: where it runs outside `jit`; by default where its first input does.
         quantize: the `forward` and `backward` of `layers.quantize_transfer`, for its output on
             the way to another device.
@@ -93,6 +105,7 @@ class Node:
                 _parts.check_part(self.layer)
             if _parts.is_step(self.layer):
                 raise ValueError("it has no output_shape; a residual step belongs in a Stack")
+            check_flags(frozen=self.frozen)
             if self.device is not None and not isinstance(self.device, Device):
                 raise ValueError(f"device must be one of jax.devices(), got {self.device!r}")
             if not isinstance(self.quantize, tuple | list) or len(self.quantize) != 2:
@@ -120,5 +133,5 @@ def as_names(argument: str, names: Any) -> tuple[str, ...]:
 def _check_name(name: object) -> None:
     if not isinstance(name, str) or not name or "[" in name:
         raise ValueError(f"a node's first argument is its name, a string without '['; got {name!r}")
-    if name == "layers":
-        raise ValueError("no node can be named 'layers': that key marks weights with a depth axis")
+    if name in ("layers", "spline"):
+        raise ValueError(f"no node can be named {name!r}: that key marks weights with a depth axis")

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from lpjax.layers._arguments import is_float
 from lpjax.layers._transfer import quantize_transfer
 from lpjax.models._graph._nodes import Input, Node
 
@@ -37,7 +38,7 @@ class Placement:
         if not self._moves or ends[0] == ends[1]:
             return tree
         return jax.tree.map(
-            lambda x: _move(x, *ends) if _is_float(x) else jax.device_put(x, ends[1]), tree
+            lambda x: _move(x, *ends) if is_float(x) else jax.device_put(x, ends[1]), tree
         )
 
     def send(self, output: Any, source: str, target: str) -> Any:
@@ -49,14 +50,10 @@ class Placement:
             precisions = self._precisions.get(source, ("none", "none"))
             if precisions != ("none", "none"):
                 output = jax.tree.map(
-                    lambda x: quantize_transfer(x, *precisions) if _is_float(x) else x, output
+                    lambda x: quantize_transfer(x, *precisions) if is_float(x) else x, output
                 )
             self._sent[source, device] = self.move(output, source, target)
         return self._sent[source, device]
-
-
-def _is_float(x: Array) -> bool:
-    return bool(jnp.issubdtype(x.dtype, jnp.floating))
 
 
 # The gradient of a plain `device_put` stays on the target, where it cannot be added to others.

@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 
+from lpjax.layers import TreeDense
 from lpjax.models import _parts
 from lpjax.models._graph._nodes import Node
 
@@ -22,6 +23,13 @@ def check_sources(nodes: Sequence[Node]) -> None:
                 if type(known[name].layer) is not type(node.layer):
                     other = _parts.kind(known[name].layer)
                     raise ValueError(f"it cannot share with {name!r}, which is a {other}")
+                if isinstance(node.layer, TreeDense):
+                    raise ValueError("a TreeDense cannot share weights, which belong to its tree")
+                if node.frozen and not known[name].frozen:
+                    raise ValueError(
+                        f"it is frozen, but uses the weights of {name!r}, which are trained; "
+                        "freeze that layer too"
+                    )
                 tables = [getattr(n.layer, "connections", None) for n in (node, known[name])]
                 if tables[0] != tables[1]:
                     raise ValueError(f"to share with {name!r} it needs the same connections")

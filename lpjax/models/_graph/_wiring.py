@@ -25,14 +25,26 @@ def connect(items: Sequence[Any]) -> tuple[tuple[Input, ...], tuple[Node, ...]]:
         if item.name in seen:
             raise ValueError(f"two nodes are named {item.name!r}")
         if isinstance(item, Node):
-            item = dataclasses.replace(item, inputs=item.inputs or tuple(seen)[-1:])
             with item._naming():
-                check_readable(item.inputs, seen.values())
+                reads = item.inputs or _default_input(seen)
+                check_readable(reads, seen.values())
+            item = dataclasses.replace(item, inputs=reads)
         seen[item.name] = item
     nodes = tuple(item for item in seen.values() if isinstance(item, Node))
     if not nodes:
         raise ValueError("a network needs at least one layer")
     return tuple(item for item in seen.values() if isinstance(item, Input)), nodes
+
+
+def _default_input(earlier: dict[str, Input | Node]) -> tuple[str, ...]:
+    last = tuple(earlier)[-1:]
+    inputs = [name for name, item in earlier.items() if isinstance(item, Input)]
+    if len(inputs) > 1 and last[0] in inputs:
+        raise ValueError(
+            f"it follows several inputs ({', '.join(inputs)}); name the one that it reads, "
+            f"as in inputs={inputs[0]!r}"
+        )
+    return last
 
 
 def is_cost(item: Input | Node) -> bool:
@@ -81,6 +93,14 @@ def name_inputs(inputs: Sequence[Input], x: Any) -> dict[str, Any]:
         names = ", ".join(item.name for item in inputs)
         raise ValueError(f"this graph takes a tuple of {len(inputs)} inputs ({names}), got {got}")
     return {item.name: value for item, value in zip(inputs, x, strict=True)}
+
+
+def check_batch(values: dict[str, Any]) -> None:
+    """Raise unless all inputs have as many examples, since a batch of 1 would broadcast."""
+    sizes = {name: [jnp.shape(a)[:1] for a in jax.tree.leaves(x)] for name, x in values.items()}
+    if len({size for own in sizes.values() for size in own}) > 1:
+        shapes = {name: jax.tree.map(jnp.shape, x) for name, x in values.items()}
+        raise ValueError(f"all inputs need one batch size on axis 0, got the shapes {shapes}")
 
 
 def infer(inputs: Sequence[Input], nodes: Sequence[Node], input_shape: Any) -> dict[str, Any]:
