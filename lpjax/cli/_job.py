@@ -24,7 +24,7 @@ from lpjax.cli._parser import show_warning
 from lpjax.cli._schema import Config
 from lpjax.cli._stored import own_code
 from lpjax.cli._tensorboard import writer_class
-from lpjax.training import Run, train
+from lpjax.training import Run
 
 
 def carry_out(config: Config, folder: str, argv: list[str], *, resume: bool) -> int:
@@ -73,10 +73,10 @@ def _train(config: Config, folder: str, argv: list[str], *, resume: bool) -> Non
     # So would Orbax for a full disk or a damaged checkpoint.
     logging.getLogger("absl").setLevel(logging.CRITICAL)
     try:
-        train(
-            config.model.build(dataset),
+        config.multilevel.train(
+            config.model,
             dataset,
-            config.optimizer.build(config.train.steps),
+            config.optimizer,
             solver=solver,
             adjoint=adjoint,
             seed=config.seed,

@@ -1,5 +1,6 @@
 """The config of an earlier run, read as plain data."""
 
+import operator
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from lpjax.cli._targets import HARMLESS, import_from, targets
 # These say how the processes of one launch find each other, so the next launch says it anew.
 _LAUNCH = ("coordinator", "process_id", "cluster")
 _CHOICES = ("experiment", "data", "model")
+_FIXED = ("model", "multilevel", "seed")
 _SIZES = ("devices", "data_parallel")
 
 
@@ -42,7 +44,7 @@ def stored_config(folder: Path, arguments: list[str]) -> Config:
             raise _refusal(key)
     config = _compose(values, arguments, library) if arguments else original
     for key in sorted(keys):
-        if key.split(".")[0] in ("model", "seed") and _value(config, key) != _value(original, key):
+        if key.split(".")[0] in _FIXED and _value(config, key) != _value(original, key):
             raise _refusal(key)
     return config
 
@@ -117,7 +119,7 @@ def _repeats(key: str, arguments: list[str], stored: dict[str, Any]) -> bool:
 
 
 def _value(config: Config, key: str) -> Any:
-    return config.seed if key == "seed" else vars(config.model)[key.split(".")[1]]
+    return operator.attrgetter(".".join(key.split(".")[:2]))(config)
 
 
 def _refusal(key: str) -> ValueError:

@@ -7,6 +7,7 @@ from omegaconf import MISSING
 
 from lpjax._checks import check_choice, check_count
 from lpjax.cli._mesh import MOST_DEVICES
+from lpjax.cli._schema._multilevel import MultilevelConfig
 from lpjax.cli._schema._training import OptimizerConfig, TrainConfig
 
 
@@ -27,6 +28,7 @@ class Config:
     solver: Any = MISSING
     adjoint: Any = MISSING
     optimizer: OptimizerConfig = field(default_factory=OptimizerConfig)
+    multilevel: MultilevelConfig = field(default_factory=MultilevelConfig)
     train: TrainConfig = field(default_factory=TrainConfig)
 
     def __post_init__(self) -> None:
@@ -44,6 +46,7 @@ class Config:
                 f"devices={self.devices}, got {self.data_parallel}."
             )
         self._check_processes()
+        self.multilevel.depths(self.model)
 
     def _check_processes(self) -> None:
         check_count("processes", self.processes)
