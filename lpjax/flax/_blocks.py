@@ -54,13 +54,17 @@ class Results:
         return final, self.output_structure.unflatten(jax.tree.leaves(outputs))
 
 
-def advance(before: Any, after: Any, dt: Array | float) -> Any:
-    """Scale a block's increment by `dt`. At 1 this is the block's own result, bit for bit."""
+def advance(before: Any, after: Any, dt: Array | float, *, timed: bool = True) -> Any:
+    """Scale a block's increment by `dt`. At 1 this is the block's own result.
+
+    Without a `t_final`, `dt` needs no gradient, so that can hold for infinite values too.
+    """
 
     def scale(u: Any, v: Any) -> Any:
         if not jnp.issubdtype(jnp.result_type(v), jnp.inexact):
             return v
-        return jnp.where(dt == 1, v, jnp.asarray(u + dt * (v - u), jnp.result_type(v)))
+        scaled = jnp.asarray(v + (dt - 1) * (v - u), jnp.result_type(v))
+        return scaled if timed else jnp.where(dt == 1, v, scaled)
 
     return jax.tree.map(scale, before, after)
 
@@ -105,7 +109,8 @@ def solve_blocks(
 
     def step(weights: Variables, state: Variables, u: Any, dt: Any) -> tuple[Any, Variables]:
         after, variables = block(weights | state, u)
-        return advance(u, after, dt), {name: variables[name] for name in written}
+        after = advance(u, after, dt, timed=t_final is not None)
+        return after, {name: variables[name] for name in written}
 
     if not jax.tree.leaves(layers):
         layers = layers | {"layer index": jnp.arange(depth)}

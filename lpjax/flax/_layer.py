@@ -7,6 +7,7 @@ from typing import Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from flax import traverse_util
 from jax import Array
 from jax.typing import DTypeLike
 
@@ -27,7 +28,8 @@ class LinenLayer:
 
     The weights are the collection "params", and the state holds the other collections. A field or
     an argument named `train`, `training`, `is_training`, `deterministic` or `use_running_average`
-    is set for each run. The module may return `y` or `(y, None)`.
+    is set for each run. The module may return `y` or `(y, None)`. Nothing in it may be named
+    "layers", which marks the weights of a stack.
 
     Args:
         module: it is called with the batch, or with each of several inputs.
@@ -89,6 +91,12 @@ class LinenLayer:
         x = tuple(map(zeros, input_shape)) if several else zeros(input_shape)
         module, args, kwargs = self._call(x, train=False)
         y, variables = module.init_with_output(key, *args, **kwargs)
+        for path in traverse_util.flatten_dict(variables):
+            if "layers" in path:
+                raise ValueError(
+                    f"{type(module).__name__} has the variable {'/'.join(path)}, but in lpjax's "
+                    "networks the name 'layers' marks a depth on axis 0. Choose another name."
+                )
         return _first(y), jax.tree.map(cast, nn.unbox(variables))
 
     def _call(self, x: Any, train: bool) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:

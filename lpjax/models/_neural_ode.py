@@ -40,8 +40,9 @@ class NeuralODE:
         weights: "shared" has one set, under the key "field". "spline" has `knots + degree - 1`
             sets under "spline", the coefficients of a B-spline in time. Either works at any
             number of steps. "independent" has one set for each step, under "layers".
-        knots: the spline's equally spaced knots, the two at time 0 and `t_final` included.
-        degree: the degree of its pieces.
+        knots: the spline's equally spaced knots, the two at time 0 and `t_final` included; 4
+            by default.
+        degree: the degree of its pieces; 3 by default.
     """
 
     field: Any
@@ -50,8 +51,8 @@ class NeuralODE:
     _: KW_ONLY
     method: str = "rk4"
     weights: str = "shared"
-    knots: int = 4
-    degree: int = 3
+    knots: int | None = None
+    degree: int | None = None
 
     def __post_init__(self) -> None:
         with _parts.naming("the ODE's field"):
@@ -62,10 +63,9 @@ class NeuralODE:
         check_positive("t_final", self.t_final)
         check_choice("method", self.method, _METHODS)
         check_choice("weights", self.weights, _KEYS)
-        check_count("knots", self.knots, 2)
-        check_count("degree", self.degree, 0)
-        is_default = (self.knots, self.degree) == (NeuralODE.knots, NeuralODE.degree)
-        if self.weights != "spline" and not is_default:
+        check_count("knots", self._knots, 2)
+        check_count("degree", self._degree, 0)
+        if self.weights != "spline" and (self.knots, self.degree) != (None, None):
             raise ValueError(f"knots and degree need weights='spline', not {self.weights!r}")
 
     def init(self, key: Array, input_shape: Shape, dtype: DTypeLike = jnp.float32) -> Any:
@@ -136,7 +136,7 @@ class NeuralODE:
             return size(weights)
         free = jax.tree.leaves(_parts.trainable(self.field, weights))
         moving = list(itertools.compress(jax.tree.leaves(weights), free))
-        dt = self.t_final / (self.knots - 1 if self.weights == "spline" else self.steps)
+        dt = self.t_final / (self._knots - 1 if self.weights == "spline" else self.steps)
         return jax.vmap(size)(weights).sum() + weighted(
             "time_derivative", time_derivative, lambda: layers.time_derivative(moving, dt)
         )
@@ -146,9 +146,17 @@ class NeuralODE:
         return {name: _parts.trainable(self.field, weights) for name, weights in params.items()}
 
     @property
+    def _knots(self) -> int:
+        return 4 if self.knots is None else self.knots
+
+    @property
+    def _degree(self) -> int:
+        return 3 if self.degree is None else self.degree
+
+    @property
     def _sets(self) -> int:
         is_spline = self.weights == "spline"
-        return coefficient_count(self.knots, self.degree) if is_spline else self.steps
+        return coefficient_count(self._knots, self._degree) if is_spline else self.steps
 
     def _weights(self, params: Any) -> Any:
         name = _KEYS[self.weights]
@@ -171,8 +179,9 @@ class NeuralODE:
 
         def timed_field(coefficients: Any, u: Array, time: Array) -> Array:
             # Constant pieces jump at their knots, where a step's ends often lie.
-            time = time if self.degree else start + dt / 2
-            return field(spline_at(coefficients, time / self.t_final, self.knots, self.degree), u)
+            time = time if self._degree else start + dt / 2
+            weights = spline_at(coefficients, time / self.t_final, self._knots, self._degree)
+            return field(weights, u)
 
         step = _METHODS[self.method](timed_field, time_dependent=True)
         return step((coefficients, start), u, dt)

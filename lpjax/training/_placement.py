@@ -18,6 +18,11 @@ def leaf_name(path: tuple[Any, ...]) -> str:
     return jax.tree_util.keystr(path, simple=True, separator="/")
 
 
+def is_layered(name: str) -> bool:
+    """Whether the leaf of that name has a depth on axis 0."""
+    return "layers" in name.split("/")
+
+
 @dataclasses.dataclass(frozen=True)
 class Placement:
     """Layers are split along `axis` of `mesh`, and examples along its axis "data" if it has one."""
@@ -41,7 +46,7 @@ class Placement:
             sharding = getattr(leaf, "sharding", None)
             if isinstance(sharding, NamedSharding) and isinstance(sharding.mesh, Mesh):
                 axis = next(iter(sharding.spec), None)
-                if isinstance(axis, str) and "layers" in leaf_name(path).split("/"):
+                if isinstance(axis, str) and is_layered(leaf_name(path)):
                     return Placement(sharding.mesh, axis)
                 found = Placement(sharding.mesh)
         return found
@@ -65,7 +70,7 @@ class Placement:
         parts = name.split("/")
         if parts[0] != "warm_start":
             # Optimisers mirror the parameter tree, so one rule also finds their moments.
-            return self._split(shape, self.axis if "layers" in parts else None)
+            return self._split(shape, self.axis if is_layered(name) else None)
         batch = DATA_AXIS if self.data_devices > 1 else None
         return (
             self._split(shape, batch) if "final" in parts else self._split(shape, self.axis, batch)

@@ -43,7 +43,7 @@ def check_order(checkpoint: Checkpoint, order: Order) -> None:
         warnings.warn(
             f"The run had batch_size={stored.batch_size} and {stored.examples} examples, and now "
             f"has {order.batch_size} and {order.examples}, so the order of the examples changes.",
-            stacklevel=3,
+            stacklevel=5,
         )
 
 
@@ -73,6 +73,6 @@ def restore_warm_start(
         return None
     like = shapes()
     if misfit(like, stored):
-        warnings.warn("The stored warm starts do not fit, so one step starts cold.", stacklevel=3)
+        warnings.warn("The stored warm starts do not fit, so one step starts cold.", stacklevel=5)
         return None
     return filled(like, stored, placement)

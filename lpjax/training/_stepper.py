@@ -2,31 +2,41 @@
 
 import dataclasses
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
+from lpjax.training._objective import Batch, Metrics, Recipe, begin_step, differentiate
 from lpjax.training._pacing import Pacer, at_rest
 from lpjax.training._state import State
-from lpjax.training._update import Recipe, make_update
+from lpjax.training._update import make_update
+
+# It builds `update(state, inputs, labels)` for a recipe, as `make_update` does.
+Method = Callable[[Recipe], Callable[..., tuple[State, Metrics]]]
 
 
 class Stepper:
     """Makes up to `steps` updates, and reads no batch beyond them."""
 
     def __init__(
-        self, recipe: Recipe, state: State, batches: Iterator[tuple[Any, Any]], steps: int
+        self,
+        recipe: Recipe,
+        state: State,
+        batches: Iterator[tuple[Any, Any]],
+        steps: int,
+        method: Method | None,
     ) -> None:
-        self.state = state
+        self.state, self._recipe = state, recipe
         self.pacer = Pacer(recipe.solver, recipe.adjoint)
         rested: dict[str, Any] = {
             "solver": at_rest(recipe.solver),
             "adjoint": at_rest(recipe.adjoint),
         }
-        self._update = make_update(recipe)
-        self._rest = make_update(dataclasses.replace(recipe, warm_start=False, **rested))
+        method = method or make_update
+        self._update = method(recipe)
+        self._rest = method(dataclasses.replace(recipe, warm_start=False, **rested))
         self._batches = itertools.islice(batches, steps)
         self._batch = next(self._batches, ())
 
@@ -41,7 +51,11 @@ class Stepper:
         return jax.tree.map(lambda value: value.item(), metrics)
 
     def warm_start_shapes(self) -> Any:
-        return jax.eval_shape(self._update, self.state, *self._batch)[0].warm_start
+        def left_behind(state: State, inputs: Any, labels: Any) -> Any:
+            batch = Batch(*begin_step(self._recipe, state), inputs, labels)
+            return differentiate(self._recipe, state.params, batch).warm_start
+
+        return jax.eval_shape(left_behind, self.state, *self._batch)
 
     def is_finite(self) -> bool:
         return bool(_all_finite((self.state.params, self.state.statistics)))

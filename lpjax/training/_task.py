@@ -6,18 +6,33 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from lpjax.data import Dataset
 from lpjax.layers import sparse_cross_entropy
 
 
-def measure(task: str, outputs: Array, labels: Array) -> tuple[Array, Array | None]:
+def measure(
+    task: str, outputs: Array, labels: Array, classes: int = 0
+) -> tuple[Array, Array | None]:
     """The loss of each label, and whether it is predicted; None where that has no meaning."""
     if task != "values":
+        if outputs.shape[-1] < classes:
+            raise ValueError(
+                f"The model has {outputs.shape[-1]} outputs, but the labels need {classes}. "
+                "Give its last layer one output for each class."
+            )
         return sparse_cross_entropy(outputs, labels), outputs.argmax(axis=-1) == labels
     if outputs.shape != labels.shape:
         raise ValueError(
             f"The model's outputs have shape {outputs.shape}, but the values to fit {labels.shape}."
         )
     return jnp.square(outputs - labels), None
+
+
+def classes_used(dataset: Dataset) -> int:
+    """The fewest outputs that can predict every label."""
+    if dataset.train.task == "values":
+        return dataset.classes
+    return int(max(dataset.train.labels.max(), dataset.validation.labels.max())) + 1
 
 
 def precision(params: Any) -> Any:

@@ -82,3 +82,13 @@ def test_what_cannot_work_is_refused():
     layer = LinenLayer(Sowing())
     with pytest.raises(ValueError, match="adds to the collection 'losses' on every run"):
         layer.run({}, layer.init_state((2,)), np.ones((1, 2)), train=True)
+
+
+def test_the_name_that_marks_a_stack_is_refused():
+    class Named(nn.Module):
+        @nn.compact
+        def __call__(self, x):
+            return nn.Dense(4, name="layers")(x)
+
+    with pytest.raises(ValueError, match=r"params/layers/kernel, but .* marks a depth"):
+        LinenLayer(Named()).init(KEY, (4,))

@@ -198,6 +198,21 @@ def test_outputs_and_captured_values_come_by_layer():
     assert_close([sown["blocks"][n]["h"][0] for n in range(3)], [*(2 * xs)])
 
 
+def test_t_final_has_a_gradient_where_it_equals_the_depth():
+    blocks = small()
+
+    def plain(t_final):
+        u = X
+        for block in blocks:
+            u = u + t_final / len(blocks) * (block(u) - u)
+        return u.sum()
+
+    def ours(t_final):
+        return Stack(blocks, solver=SERIAL, t_final=t_final)(X).sum()
+
+    assert_close(*jax.jit(lambda t: (jax.grad(ours)(t), jax.grad(plain)(t)))(float(len(blocks))))
+
+
 def test_t_final_scales_the_increments():
     blocks, expected = small(), X
     for block in blocks:

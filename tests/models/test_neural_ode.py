@@ -143,7 +143,7 @@ def test_a_coarse_step_is_a_step_of_the_shallower_model(rule):
 
 
 def test_it_is_a_node_of_a_sequential_and_takes_one_as_its_field():
-    field = models.Sequential(layers.Dense(5, "tanh"), layers.Dropout(0.5), layers.Dense(3))
+    field = models.Sequential(layers.Dense(5, "tanh"), layers.Dropout(keep=0.5), layers.Dense(3))
     ode = models.NeuralODE(field, 2, END, method="euler", weights="spline", degree=1)
     model = models.Sequential(layers.Dense(3), ode, layers.Classifier(2))
     assert isinstance(ode, models.Model) and hash(ode) == hash(dataclasses.replace(ode))
@@ -186,7 +186,8 @@ def test_penalty(weights, dt):
         ({"knots": 1}, "knots must be"),
         ({"knots": 5}, "degree - 1: .* depth 7 needs"),
         ({"knots": 5, "weights": "shared"}, "need weights='spline'"),
-        ({"weights": "shared"}, "entry 'spline', but .* only field"),
+        ({"degree": 3, "weights": "shared"}, "need weights='spline'"),
+        ({"knots": None, "degree": None, "weights": "shared"}, "entry 'spline', but .* only field"),
     ],
 )
 def test_misuse_is_named(options, message):

@@ -12,6 +12,8 @@ import pytest
 
 from lpjax import MGRIT, Serial
 from lpjax.data import Dataset, Examples
+from lpjax.layers import Dense
+from lpjax.models import Cost, Graph, Node, Sequential
 from lpjax.training import Run, evaluate, load_state, train
 
 RANDOM = np.random.default_rng(0)
@@ -123,3 +125,32 @@ def test_diagnostics_are_the_worst_of_several_solves():
     _, (record,) = train(TwoSolves(), VALUES, optax.sgd(0.1), **options)
     assert (record.forward_cycles, record.forward_converged) == (1, False)
     assert record.forward_residual > 0 == record.adjoint_residual
+
+
+def test_frozen_weights_stay_fixed_under_weight_decay():
+    model = Graph(Node("fixed", Dense(3), frozen=True), Node("free", Dense(3)))
+    first = {name: {"w": np.eye(3), "b": np.ones(3)} for name in ("fixed", "free")}
+    decay = optax.adamw(0.1, weight_decay=0.5)
+    counts = {"steps": np.int64(2), "validate_every": np.int32(2)}
+    params, _ = train(model, VALUES, decay, params=first, **counts, **QUIET)
+    chex.assert_trees_all_equal(params["fixed"], first["fixed"])
+    assert (params["free"]["w"] != first["free"]["w"]).all()
+
+
+def test_outputs_may_be_more_than_the_labels_need_but_not_fewer():
+    def fit(labels):
+        examples = Examples(INPUTS, np.arange(12) % labels)
+        return train(Linear(), Dataset(examples, examples, 5), optax.sgd(0.1), steps=1, **QUIET)
+
+    assert np.isfinite(fit(2).history[0].loss)
+    with pytest.raises(ValueError, match="has 3 outputs, but the labels need 5"):
+        fit(5)
+
+
+def test_models_that_would_not_train_as_meant_are_refused():
+    costly = Graph(Node("out", Dense(3)), Node("size", Cost(jnp.square), "out"))
+    with pytest.raises(ValueError, match=r"costs \(size\).* objective"):
+        train(costly, VALUES, optax.sgd(0.1), steps=1)
+    tokens = Examples(*np.ones((2, 4, 3), int), "tokens")
+    with pytest.raises(ValueError, match="does not take tokens"):
+        train(Sequential(Dense(3)), Dataset(tokens, tokens, 3), optax.sgd(0.1), steps=1)

@@ -46,6 +46,7 @@ def test_next_batch_is_fetched_before_a_step_is_waited_for(tmp_path):
             super().log(record)
 
     _, history = fit(Watched(**vars(PLAIN)), run=Logged(tmp_path))
+    assert events.pop(0) == "fetch"  # The sample for the fingerprint.
     assert events == ["fetch", "fetch", 1, "fetch", 2, "fetch", 3, 4]
     expected = [np.mean(batch.inputs**2) for batch in islice(batches(PLAIN, 3, 0), 4)]
     np.testing.assert_allclose([record.loss for record in history], expected, rtol=1e-6)

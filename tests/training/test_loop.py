@@ -120,7 +120,16 @@ def test_evaluate_weighs_a_ragged_last_batch_correctly(model, dataset):
     assert score.loss == pytest.approx(float(entropy.mean()), rel=1e-12)
 
 
-@pytest.mark.parametrize("bad", [{"steps": 0}, {"validate_every": 0}, {"tikhonov": -1.0}])
+@pytest.mark.parametrize(
+    "bad",
+    [
+        {"steps": 0},
+        {"steps": 1e1},
+        {"validate_every": 0},
+        {"validate_every": 1.5},
+        {"tikhonov": -1.0},
+    ],
+)
 def test_bad_option_is_named(model, dataset, bad):
     with pytest.raises(ValueError, match=next(iter(bad))):
         train(model, dataset, optax.sgd(0.1), **{"steps": 1, **bad})

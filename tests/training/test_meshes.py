@@ -16,9 +16,10 @@ from lpjax.layers import BatchNorm, Classifier, Dense, DenseStep, Dropout
 from lpjax.models import ResNet, Sequential, Stack
 from lpjax.training import train
 from lpjax.training._evaluate import _sums
+from lpjax.training._objective import Recipe
 from lpjax.training._placement import Placement
 from lpjax.training._state import Start
-from lpjax.training._update import Recipe, make_update
+from lpjax.training._update import make_update
 
 DEPTH, WIDTH, BATCH = 512, 48, 20
 RESNET = ResNet(Dense(WIDTH, "tanh"), DenseStep("tanh"), Classifier(5), DEPTH, 2.0)

@@ -1,5 +1,7 @@
+import shutil
 from functools import partial
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,6 +10,7 @@ import pytest
 from jax.sharding import Mesh
 
 from lpjax import MGRIT, Serial, data, layers, models, training
+from lpjax.training._multilevel._hierarchy import hierarchy
 
 PEAKS = data.peaks(train_size=100, validation_size=50)
 QUIET = {"progress": False}
@@ -110,7 +113,7 @@ def test_corrections_never_raise_the_loss_however_bad_the_coarse_steps():
 
 
 def normalised(depth):
-    block = models.Sequential(layers.BatchNorm(), layers.Dropout(0.9))
+    block = models.Sequential(layers.BatchNorm(), layers.Dropout(keep=0.9))
     return models.Sequential(models.Stack(block, depth, 1.0), layers.Classifier(5))
 
 
@@ -120,10 +123,19 @@ def counts(trained):
 
 
 def test_nested_iteration_carries_weights_statistics_and_history_on(tmp_path):
-    frozen, run = optax.set_to_zero(), training.Run(tmp_path)
-    trained = training.nested_iteration(
-        normalised, PEAKS, [optax.sgd(0.1), frozen], depths=(1, 3), steps=(2, 1), run=run, **QUIET
-    )
+    asked = []
+
+    def optimizer(steps):
+        asked.append(steps)
+        return optax.sgd(0.1) if steps == 2 else optax.set_to_zero()
+
+    def go():
+        options = {"depths": (1, 3), "steps": (2, 1), "run": training.Run(tmp_path, resume=True)}
+        return training.nested_iteration(normalised, PEAKS, optimizer, **options, **QUIET)
+
+    trained, resumed = go(), go()
+    assert asked == [2, 1, 1] and [record.step for record in resumed.history] == [3]
+    chex.assert_trees_all_equal((resumed.params, resumed.state), (trained.params, trained.state))
     assert counts(trained) == [[3, 3, 3]]
     steps, seconds, validated = zip(
         *((r.step, r.seconds, r.validation_loss is not None) for r in trained.history), strict=True
@@ -142,6 +154,59 @@ def test_mg_opt_takes_statistics_and_an_optimiser_with_a_line_search():
     assert trained.history[-1].loss < 0.8 * trained.history[0].loss
 
 
+def test_mg_opt_resumes_with_every_levels_optimiser(tmp_path):
+    asked = []
+
+    def optimizer(updates):
+        asked.append(updates)
+        return optax.sgd(RATE, momentum=0.9)
+
+    def go():
+        options = {"solver": Serial(), "smoothing": (1, 0)}
+        options |= {"steps": 2, "checkpoint_every": 1, "run": training.Run(tmp_path, resume=True)}
+        return training.mg_opt(network, PEAKS, optimizer, depths=(1, 2), **options, **QUIET)
+
+    whole = go()
+    shutil.rmtree(tmp_path / "checkpoints" / "2")
+    resumed = go()
+    chex.assert_trees_all_equal(resumed.params, whole.params)
+    assert [record[2:] for record in resumed.history] == [record[2:] for record in whole.history]
+    assert resumed.history[0] == whole.history[0] and asked[:2] == [2, 4]
+
+
+def test_warm_starts_carry_the_solve_on_from_cycle_to_cycle():
+    solver = MGRIT(2, levels=2, max_iterations=1, rtol=0, on_failure="ignore")
+    options = {"solver": solver, "adjoint": Serial(), "warm_start": True, "smoothing": (0, 0)}
+    _, (cold, warm) = training.mg_opt(
+        network, PEAKS, optax.set_to_zero(), depths=(1, 8), steps=2, **options, **QUIET
+    )
+    assert warm.forward_residual < cold.forward_residual / 2  # The weights are the same.
+
+
+@pytest.mark.parametrize("options", [{}, {"t_final": 1.0, "residual": False}])
+def test_models_that_refinement_changes_give_a_warning(options):
+    with pytest.warns(UserWarning, match="the same t_final at every depth"):
+        hierarchy(lambda n: models.Stack(layers.Dense(2), n, **options), (2, 4), PEAKS.train)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "make_model",
+    [
+        lambda n: models.NeuralODE(layers.Dense(2), n, 1.0, method="euler"),
+        lambda n: models.Stack(layers.Dense(2), n, 1.0, buffer=(1, 1)),
+    ],
+)
+def test_shared_weights_and_buffers_deepen_without_one(make_model):
+    shallow, deep = hierarchy(make_model, (4, 8), PEAKS.train)
+    assert (shallow.sweeps[0].dt, deep.sweeps[0].dt) == (1 / 4, 1 / 8)
+
+
+def costly(depth):
+    size = models.Node("size", models.Cost(jnp.square), "out")
+    return models.Graph(models.Node("out", network(depth)), size)
+
+
 @pytest.mark.parametrize(
     ("method", "options", "message"),
     [
@@ -151,6 +216,9 @@ def test_mg_opt_takes_statistics_and_an_optimiser_with_a_line_search():
         (training.nested_iteration, {"steps": (1, 1, 1)}, "3 entries, but there are 2"),
         (training.nested_iteration, {"steps": (1, 0)}, "steps must be"),
         (training.nested_iteration, {"make_model": lambda n: network(n, n)}, "head/w has the"),
+        (training.nested_iteration, {"make_model": lambda n: network(2)}, "ignores its depth"),
+        (training.nested_iteration, {"make_model": costly}, "objective"),
+        (training.mg_opt, {"make_model": costly}, "objective"),
         (training.mg_opt, {"depths": (4,)}, "at least two depths"),
         (training.mg_opt, {"smoothing": 1}, "must be a pair"),
         (training.mg_opt, {"interpolation": "cubic"}, "unknown interpolation"),

@@ -1,35 +1,30 @@
 """Training by MG/Opt, in which shallower networks propose steps for the deepest."""
 
-import itertools
-import time
+import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import jax
 import optax
 
 from lpjax._checks import check_choice, check_count
 from lpjax.data import Dataset
 from lpjax.models import Model
 from lpjax.solvers import Auto, Solver
-from lpjax.training._evaluate import evaluate
-from lpjax.training._feed import feed
-from lpjax.training._history import Record, Trained
-from lpjax.training._loop import _bar, _check_finite, _show
-from lpjax.training._multilevel._hierarchy import hierarchy
-from lpjax.training._multilevel._level import Batch, Level
-from lpjax.training._multilevel._transfer import INTERPOLATIONS
+from lpjax.training._fit import Plan, fit
+from lpjax.training._history import Trained
+from lpjax.training._multilevel._hierarchy import OptimizerFor, hierarchy, optimizer_for
+from lpjax.training._multilevel._level import Level
+from lpjax.training._multilevel._transfer import INTERPOLATIONS, resize_like
 from lpjax.training._multilevel._v_cycle import Correction, VCycle
-from lpjax.training._placement import Placement
-from lpjax.training._processes import is_leader
+from lpjax.training._objective import Recipe
+from lpjax.training._run import Run
 from lpjax.training._state import Start
-from lpjax.training._update import Recipe
 
 
 def mg_opt(
     make_model: Callable[[int], Model],
     dataset: Dataset,
-    optimizer: optax.GradientTransformation,
+    optimizer: OptimizerFor,
     *,
     depths: Sequence[int],
     steps: int,
@@ -39,12 +34,15 @@ def mg_opt(
     batch_size: int | None = None,
     solver: Solver = Auto(),
     adjoint: Solver | None = None,
+    warm_start: bool = False,
     tikhonov: float = 0.0,
     time_derivative: float = 0.0,
     validate_every: int = 100,
+    checkpoint_every: int | None = None,
     seed: int = 0,
     params: Any = None,
     state: Any = None,
+    run: Run | None = None,
     on_correction: Callable[[Correction], None] = lambda correction: None,
     progress: bool = True,
 ) -> Trained:
@@ -54,16 +52,16 @@ def mg_opt(
         make_model: A function from a depth to a model. All should have the same `t_final`.
         dataset: The training and validation examples.
         optimizer: Any optax optimiser, with or without a line search. Each level keeps its own
-            state from cycle to cycle, so a schedule counts that level's updates.
+            state from cycle to cycle, so a schedule counts that level's updates. It may also be a
+            function from the number of those updates to an optimiser.
         depths: The rising depths of the levels, such as (16, 32, 64).
         steps: The number of cycles.
         smoothing: The updates of each level before and after its coarse correction.
         coarse_steps: The updates of the shallowest network.
         interpolation: As for `refine`.
+        warm_start: Start the deepest network's solves from the previous cycle's first gradient.
         params, state: Weights and statistics for the deepest network to start from.
-        on_correction: Called after each line search, with a named tuple of the `depth` that was
-            corrected, the `step_size` taken, the forward passes spent as `trials`, and that
-            level's objective `before` and `after`.
+        on_correction: Called with the `Correction` of each line search.
 
     The other options are those of `train`.
 
@@ -73,44 +71,40 @@ def mg_opt(
 
     Raises:
         FloatingPointError: The loss stopped being finite.
+        OSError: `run` cannot be written. Its last checkpoint is intact.
     """
-    start = time.perf_counter()
-    counts = {"steps": steps, "coarse_steps": coarse_steps, "validate_every": validate_every}
-    for name, count in counts.items():
-        check_count(name, count)
+    plan = Plan(steps, batch_size, validate_every, checkpoint_every, progress)
+    check_count("coarse_steps", coarse_steps)
     _check_smoothing(smoothing)
     check_choice("interpolation", interpolation, INTERPOLATIONS)
-    shape, task = dataset.train.inputs.shape[1:], dataset.train.task
-    networks = hierarchy(make_model, depths, shape)[::-1]
+    networks = hierarchy(make_model, depths, dataset.train)[::-1]
     if len(networks) < 2:
         raise ValueError(f"mg_opt needs at least two depths, got {depths!r}; for one, use train")
 
-    adjoint = adjoint or solver
-    penalties: dict[str, Any] = {"tikhonov": tikhonov, "time_derivative": time_derivative}
-    levels = [
-        Level(n, Recipe(n.model, optimizer, task, solver, adjoint, **penalties), interpolation)
-        for n in networks
-    ]
-    cycle = VCycle(levels, smoothing, coarse_steps, on_correction)
-    model, placement = networks[0].model, Placement.of(solver, adjoint)
-    first = Start(model, optax.identity(), shape, seed, params, state).build(placement)
-    params, state = first.params, first.statistics
-    stream = feed(dataset.train, batch_size, seed, 0, placement)
+    updates = [max(1, sum(smoothing))] * (len(networks) - 1) + [coarse_steps]
+    optimizers = [optimizer_for(optimizer, count * steps) for count in updates]
 
-    history = []
-    with _bar(0, steps, progress and is_leader()) as bar:
-        for done, batch in enumerate(itertools.islice(stream, steps)):
-            if done and done % validate_every == 0 and hasattr(model, "reset_state"):
-                state = placement.put(model.reset_state(state))
-            params, seen = cycle(params, Batch(state, jax.random.fold_in(first.key, done), *batch))
-            state, values = seen.statistics, jax.tree.map(lambda x: x.item(), seen.metrics)
-            if (done + 1) % validate_every == 0 or done + 1 == steps:
-                score = evaluate(model, params, dataset.validation, state=state)
-                values.update(validation_loss=score.loss, validation_accuracy=score.accuracy)
-            history.append(Record(done + 1, time.perf_counter() - start, **values))
-            _check_finite(history[-1])
-            _show(bar, history[-1])
-    return Trained(params, history, state)
+    def first_states(params: Any) -> Any:
+        return tuple(
+            own.init(resize_like(params, network.params, interpolation))
+            for network, own in zip(networks, optimizers, strict=True)
+        )
+
+    def make_cycle(finest: Recipe) -> VCycle:
+        levels = [Level(networks[0], finest, interpolation)]
+        for network, own in zip(networks[1:], optimizers[1:], strict=True):
+            recipe = dataclasses.replace(
+                finest, model=network.model, optimizer=own, warm_start=False
+            )
+            levels.append(Level(network, recipe, interpolation))
+        return VCycle(levels, smoothing, coarse_steps, on_correction)
+
+    model, examples = networks[0].model, dataset.train
+    solvers, penalties = (solver, adjoint or solver), (tikhonov, time_derivative)
+    recipe = Recipe(model, optimizers[0], examples.task, *solvers, warm_start, *penalties)
+    every_level = optax.identity()._replace(init=first_states)
+    start = Start(model, every_level, examples.inputs.shape[1:], seed, params, state)
+    return fit(recipe, start, dataset, dataclasses.replace(plan, method=make_cycle), run)
 
 
 def _check_smoothing(smoothing: Any) -> None:

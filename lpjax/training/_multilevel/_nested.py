@@ -9,9 +9,10 @@ import optax
 from lpjax._checks import check_choice, check_count
 from lpjax.data import Dataset
 from lpjax.models import Model
+from lpjax.training._checkpoints import saved_steps
 from lpjax.training._history import Record, Trained
 from lpjax.training._loop import train
-from lpjax.training._multilevel._hierarchy import hierarchy
+from lpjax.training._multilevel._hierarchy import OptimizerFor, hierarchy, optimizer_for
 from lpjax.training._multilevel._transfer import INTERPOLATIONS, resize_like
 from lpjax.training._run import Run
 
@@ -19,7 +20,7 @@ from lpjax.training._run import Run
 def nested_iteration(
     make_model: Callable[[int], Model],
     dataset: Dataset,
-    optimizer: optax.GradientTransformation | Sequence[optax.GradientTransformation],
+    optimizer: OptimizerFor | Sequence[optax.GradientTransformation],
     *,
     depths: Sequence[int],
     steps: int | Sequence[int],
@@ -35,38 +36,43 @@ def nested_iteration(
     Args:
         make_model: A function from a depth to a model. All should have the same `t_final`.
         dataset: The training and validation examples.
-        optimizer: One for all stages, or one for each. It starts afresh in each stage, and so
-            does its schedule.
+        optimizer: One for all stages, one for each, or a function from a stage's steps to its
+            optimiser. It starts afresh in each stage, and so does its schedule.
         depths: The rising depths, such as (8, 16, 32).
         steps: The updates in every stage, or one count for each.
         interpolation: As for `refine`.
         seed: Stage n, counted from 0, trains with `seed + n`.
         params, state: Weights and statistics for the shallowest network to start from.
-        run: A folder for the last stage alone, since a run holds one network. Resuming it trains
-            the earlier stages again.
+        run: A folder for the last stage alone, since a run holds one network. If it resumes from
+            a checkpoint, the earlier stages are skipped.
         options: The other options of `train`, for every stage.
 
     Returns:
-        What `train` does, for the deepest network. The history runs through all stages.
+        What `train` does, for the deepest network. The history runs through all stages that
+        are not skipped, and its steps count the skipped ones too.
     """
     start = time.perf_counter()
     check_choice("interpolation", interpolation, INTERPOLATIONS)
-    networks = hierarchy(make_model, depths, dataset.train.inputs.shape[1:])
+    networks = hierarchy(make_model, depths, dataset.train)
     optimizers = _for_each_stage("optimizer", optimizer, len(networks))
     counts = _for_each_stage("steps", steps, len(networks))
     for count in counts:
         check_count("steps", count)
 
     history: list[Record] = []
-    for stage, network in enumerate(networks):
-        if stage:
+    resumes = run is not None and bool(saved_steps(run.folder))
+    first = len(networks) - 1 if resumes else 0
+    if resumes:
+        params = state = None  # They are the shallowest network's.
+    for stage, network in enumerate(networks[first:], first):
+        if stage > first:
             like = network.params, network.statistics
             params, state = resize_like((params, state), like, interpolation)
-        done, elapsed = len(history), time.perf_counter() - start
+        done, elapsed = sum(counts[:stage]), time.perf_counter() - start
         trained = train(
             network.model,
             dataset,
-            optimizers[stage],
+            optimizer_for(optimizers[stage], counts[stage]),
             steps=counts[stage],
             seed=seed + stage,
             params=params,

@@ -13,6 +13,7 @@ import numpy as np
 from jax import Array
 
 from lpjax._checks import check_choice, check_count
+from lpjax.training._placement import is_layered, leaf_name
 
 INTERPOLATIONS = ("constant", "linear")
 
@@ -57,10 +58,6 @@ def restrict_gradient(gradient: Any, like: Any, interpolation: str) -> Any:
     return jax.tree.map(gather, gradient, like)
 
 
-def is_layered(path: tuple[Any, ...]) -> bool:
-    return jax.tree_util.DictKey("layers") in path
-
-
 def _resize_all(
     tree: Any, factor: int, interpolation: str, new_depth: Callable[[str, int], int]
 ) -> Any:
@@ -68,7 +65,7 @@ def _resize_all(
     check_choice("interpolation", interpolation, INTERPOLATIONS)
 
     def resize(path: tuple[Any, ...], leaf: Any) -> Any:
-        if not is_layered(path):
+        if not is_layered(leaf_name(path)):
             return leaf
         name, shape = f"tree{jax.tree_util.keystr(path)}", jnp.shape(leaf)
         if not shape:

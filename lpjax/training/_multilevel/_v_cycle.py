@@ -5,12 +5,15 @@ the finer level's, restricted, so whatever leads downhill there does so on the f
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import optax
 from jax import Array
 
-from lpjax.training._multilevel._level import Batch, Evaluation, Level, Tilt
+from lpjax.training._multilevel._level import Level, Tilt
+from lpjax.training._objective import Batch, Evaluation, Metrics
+from lpjax.training._state import State
+from lpjax.training._update import advanced
 
 _TRIALS = 6
 
@@ -33,7 +36,7 @@ class Correction(NamedTuple):
 
 
 class VCycle:
-    """Cycles over `levels`, the finest first. It keeps each level's optimiser state."""
+    """An update that cycles over `levels`, the finest first. Each has its own optimiser state."""
 
     def __init__(
         self,
@@ -44,12 +47,17 @@ class VCycle:
     ) -> None:
         self._levels, self._smoothing, self._coarse_steps = levels, smoothing, coarse_steps
         self._report = report
-        self._opt_states: dict[int, optax.OptState] = {}
+        self._opt_states: list[optax.OptState] = []
 
-    def __call__(self, params: Any, batch: Batch) -> tuple[Any, Evaluation]:
-        """Return the new weights, and the evaluation at the old ones."""
-        first = self._levels[0].evaluate(params, None, batch)
-        return self._visit(0, params, first, None, batch), first
+    def __call__(self, state: State, inputs: Array, labels: Array) -> tuple[State, Metrics]:
+        """Return the next state, and the metrics of the cycle's first gradient."""
+        finest = self._levels[0]
+        statistics, key = finest.begin_step(state)
+        batch = Batch(statistics, key, inputs, labels, state.warm_start)
+        first = finest.evaluate(state.params, None, batch)
+        self._opt_states = list(cast(Sequence[optax.OptState], state.opt_state))
+        params = self._visit(0, state.params, first, None, batch)
+        return advanced(state, params, tuple(self._opt_states), first), first.metrics
 
     def _visit(self, n: int, params: Any, here: Evaluation, tilt: Tilt | None, batch: Batch) -> Any:
         if n == len(self._levels) - 1:
@@ -79,8 +87,6 @@ class VCycle:
         batch: Batch,
     ) -> Any:
         level = self._levels[n]
-        if n not in self._opt_states:
-            self._opt_states[n] = level.start(params)
         for step in range(steps):
             here = known if step == 0 and known else level.evaluate(params, tilt, batch)
             params, self._opt_states[n] = level.update(

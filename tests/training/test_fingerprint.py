@@ -1,0 +1,45 @@
+"""A resumed run notices other data."""
+
+import dataclasses
+import json
+
+import numpy as np
+import pytest
+
+from lpjax import data
+from lpjax.training import Run, train
+from lpjax.training._fingerprint import check_fingerprint, fingerprint
+from tests.training.resumable import DATASET, MODEL, OPTIMIZER, STEPS
+
+
+def test_other_examples_warn_and_other_classes_are_refused(finished):
+    def resume(dataset):
+        options = {"steps": STEPS, "batch_size": 8, "progress": False}
+        train(MODEL, dataset, OPTIMIZER, run=Run(finished, resume=True), **options)
+
+    with pytest.warns(UserWarning, match="the training examples have other values. Its") as caught:
+        resume(dataclasses.replace(DATASET, train=data.peaks(24, 8, seed=3).train))
+    assert caught[0].filename == __file__
+    with pytest.raises(ValueError, match="had classes=5, but these have 6"):
+        resume(dataclasses.replace(DATASET, classes=6))
+
+
+def test_the_same_tokens_for_other_characters_are_refused(tmp_path):
+    notes = []
+    for word in ("abc", "abd"):
+        (tmp_path / word).write_text(word * 20)
+        notes.append(json.loads(json.dumps(fingerprint(data.text(tmp_path / word, context=2)))))
+    with pytest.raises(ValueError, match="had alphabet='abc', but these have 'abd'"):
+        check_fingerprint(*notes)
+
+
+def test_a_mapped_array_is_sampled_to_its_last_row_whatever_its_dtype(tmp_path):
+    def of(inputs):
+        examples = data.Examples(inputs, np.zeros(len(inputs), int))
+        return fingerprint(data.Dataset(examples, examples, 1))
+
+    mapped = np.memmap(tmp_path / "inputs", np.uint8, "w+", shape=(5000, 2))
+    before = of(mapped)
+    assert before == of(np.zeros((5000, 2)))
+    mapped[-1] = 1
+    assert of(mapped) != before
