@@ -25,9 +25,9 @@ def as_constant(name: str, value: object) -> float:
 
 
 def check_flags(**flags: object) -> None:
-    """Raise unless each is a boolean. Any string, such as "no", would pass for True."""
+    """Raise unless each is a boolean, 0 or 1. Any string, such as "no", would pass for True."""
     for name, value in flags.items():
-        if not isinstance(value, bool | np.bool_):
+        if not isinstance(value, int | np.bool_) or value not in (0, 1):
             raise ValueError(f"{name} must be True or False, got {value!r}")
 
 
