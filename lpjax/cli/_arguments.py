@@ -40,7 +40,7 @@ def split(argv: list[str], *flags: str) -> CommandLine:
         elif name in flags and not equals:
             line.flags.add(name)
         else:
-            hint = did_you_mean(name, [*flags, _CONFIG_DIR]) or " Keys are set as key=value."
+            hint = did_you_mean(name, [*flags, _CONFIG_DIR]) + " Keys are set as key=value."
             raise ValueError(f"Unknown option {word!r}.{hint}")
     return line
 
@@ -63,7 +63,7 @@ def value_of(argument: str) -> Any:
     if override.is_sweep_override():
         raise ValueError(
             f"{argument} gives several values. To sweep over them, use `lpjax train {MULTIRUN}`; "
-            f"a list is written {key}=[a,b]."
+            f"for a key that takes a list, write {key}=[a,b]."
         )
     return override.value()
 

@@ -10,7 +10,7 @@ _HELP = """\
 usage: lpjax resume DIR [--allow-code] [--config-dir DIR] [key=value ...]
 
 Continue the run in DIR from its newest checkpoint, with the settings in its config.yaml.
-The keys are those of `lpjax train`, except experiment, out, seed, data and the model's.
+The keys are those of `lpjax train`, except experiment, out, seed, data, the model's and multilevel's.
 For example:
 
   lpjax resume runs/mine                     # go on as if nothing had happened

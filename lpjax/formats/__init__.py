@@ -1,6 +1,6 @@
-"""The files of LayerParallelLearning, the C++ reference code, and what its settings mean here.
+"""Other programs' files: LayerParallelLearning's, ROOT TMVA's weights and GPT-2's checkpoints.
 
-`lpjax.training.run_config` puts these parts together and trains.
+`lpjax.training.run_config` trains from a config of LayerParallelLearning, the C++ reference code.
 """
 
 from lpjax.formats._config import Config

@@ -9,6 +9,7 @@ from lpjax.training._momentum import momentum_sgd, stepped_schedule
 from lpjax.training._multilevel._mg_opt import mg_opt
 from lpjax.training._multilevel._nested import nested_iteration
 from lpjax.training._multilevel._transfer import refine, restrict
+from lpjax.training._multilevel._v_cycle import Correction
 from lpjax.training._one_shot import Iterate, one_shot
 from lpjax.training._optimizers import backtracking, bfgs, lbfgs, one_over_k, steepest_descent
 from lpjax.training._run import Run
@@ -16,6 +17,7 @@ from lpjax.training._run_config import ConfigResult, run_config
 
 __all__ = [
     "ConfigResult",
+    "Correction",
     "Iterate",
     "Record",
     "Run",

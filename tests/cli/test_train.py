@@ -78,6 +78,7 @@ def test_help_shows_the_keys_and_writes_nothing(tmp_path, monkeypatch, capsys):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
+        (["train.steps=3000000000"], "at most 1,000,000,000"),
         ("peaks", "Expected key=value, got 'peaks'"),
         ("sed=1", "Unknown key 'sed'"),
         ("+model.dept=8", "Unknown key 'model.dept'"),

@@ -6,7 +6,7 @@ from typing import Any
 
 from lpjax import training
 from lpjax._checks import check_choice, check_count
-from lpjax.cli._schema._training import OptimizerConfig
+from lpjax.cli._schema._training import MOST_STEPS, OptimizerConfig
 from lpjax.data import Dataset
 from lpjax.models import Model
 
@@ -21,7 +21,10 @@ class MultilevelConfig:
         if self.method is not None:
             check_choice("multilevel.method", self.method, ("nested_iteration", "mg_opt"))
         check_count("multilevel.levels", self.levels, minimum=2)
-        check_count("multilevel.steps", self.steps)
+        if not 1 <= self.steps <= MOST_STEPS:
+            raise ValueError(
+                f"multilevel.steps must be from 1 to {MOST_STEPS:,}, got {self.steps}."
+            )
 
     def depths(self, model: Any) -> list[int]:
         """The rising depths for the config of a model; none without a method."""

@@ -12,6 +12,7 @@ import optax
 from lpjax._checks import check_count
 from lpjax.cli._targets import HARMLESS, TARGET, bind, call, check_arguments, instantiate, locate
 
+MOST_STEPS = 10**9  # Optax counts in 32 bits, and MG/Opt makes two updates in a step.
 _OWN_KEYS = ("learning_rate", "warmup", "clip_norm")
 
 
@@ -90,8 +91,9 @@ class TrainConfig:
 
     def __post_init__(self) -> None:
         # The learning rate schedule needs this before `train` can check it.
-        if self.steps < 1:
-            raise ValueError(f"train.steps must be at least 1, got {self.steps}.")
+        if not 1 <= self.steps <= MOST_STEPS:
+            bounds = f"at least 1 and at most {MOST_STEPS:,}"
+            raise ValueError(f"train.steps must be {bounds}, got {self.steps}.")
         # And a sweep needs these before its first job.
         for key in ("batch_size", "validate_every", "checkpoint_every"):
             if (count := getattr(self, key)) is not None:
