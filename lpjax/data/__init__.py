@@ -8,8 +8,9 @@ from lpjax.data._idx import read_idx
 from lpjax.data._indian_pines import indian_pines
 from lpjax.data._mnist import fashion_mnist
 from lpjax.data._peaks import peaks
-from lpjax.data._table import Table, read_table
-from lpjax.data._table_dataset import table
+from lpjax.data._tables._dataset import table
+from lpjax.data._tables._read import read_table
+from lpjax.data._tables._table import Table
 from lpjax.data._text import Text, text
 from lpjax.data._ucr import ucr
 

@@ -3,6 +3,15 @@
 import codecs
 
 
+def is_unicode(content: bytes) -> bool:
+    """Whether `decode` can tell the encoding, and need not fall back on Windows-1252."""
+    try:
+        content.decode("utf-8")
+    except UnicodeDecodeError:
+        return content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return True
+
+
 def decode(content: bytes) -> str:
     """Read UTF-16 with a byte-order mark, UTF-8, or else Windows-1252. Binary data keeps a NUL."""
     if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):

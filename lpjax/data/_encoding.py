@@ -27,6 +27,7 @@ class Encoding:
         target_mean, target_spread: The same for the targets of "values".
         columns: The inputs' names, if they came from a table with a header.
         positions, table_width: Where the inputs stood in their table, and its number of columns.
+        lowest, highest: The range of the training inputs along the last axis, if it is known.
     """
 
     task: str
@@ -39,6 +40,8 @@ class Encoding:
     columns: tuple[str, ...] = ()
     positions: tuple[int, ...] = ()
     table_width: int = 0
+    lowest: tuple[float, ...] = ()
+    highest: tuple[float, ...] = ()
 
     def __post_init__(self) -> None:
         check_choice("task", self.task, ("classes", "tokens", "values"))
@@ -50,6 +53,8 @@ class Encoding:
         for name in ("mean", "spread"):
             self._check(name, (1, self.input_shape[-1]), float | int)
             self._check(f"target_{name}", (1, len(self.outputs)), float | int)
+        self._check("lowest", (0, self.input_shape[-1]), float | int)
+        self._check("highest", (len(self.lowest),), float | int)
         self._check("outputs", (len(self.outputs),), str)
         self._check("columns", (0, math.prod(self.input_shape)), str)
         self._check("positions", (math.prod(self.input_shape) * bool(self.table_width),), int)
@@ -89,7 +94,8 @@ class Encoding:
                 raise ValueError(
                     f"it has format version {version}, but this lpjax reads {_FORMAT_VERSION}"
                 )
-            if missing := sorted(cls.__dataclass_fields__.keys() - entries.keys()):
+            needed = cls.__dataclass_fields__.keys() - {"lowest", "highest"}
+            if missing := sorted(needed - entries.keys()):
                 raise ValueError(f"it has no {missing[0]}")
             entries |= {key: tuple(x) for key, x in entries.items() if isinstance(x, list)}
             return cls(**entries)

@@ -28,6 +28,7 @@ def fit(
     """Split finite `inputs`, and scale both parts by the training part's statistics."""
     parts = _split(labels, share, seed)
     scales: dict[str, Any] = {}
+    scales["lowest"], scales["highest"] = _range(inputs, parts[0])
     if standardize:
         scales["mean"], scales["spread"] = _statistics(inputs, parts[0])
     if standardize and labels.task == "values":
@@ -70,6 +71,13 @@ def _split(labels: Labels, share: float, seed: int) -> tuple[NDArray[np.intp], N
         shown = ", ".join(lone[:5]) + ", ..." * (len(lone) > 5)
         warnings.warn(f"Classes with one example cannot be validated: {shown}.", stacklevel=4)
     return order[~held_out], order[held_out]
+
+
+def _range(array: NDArray[Any], rows: NDArray[np.intp]) -> tuple[tuple[float, ...], ...]:
+    """The least and the greatest value of each entry of the last axis."""
+    axes = tuple(range(array.ndim - 1))
+    ends = np.array([(chunk.min(axes), chunk.max(axes)) for chunk in _chunks(array, rows)])
+    return tuple(ends[:, 0].min(axis=0).tolist()), tuple(ends[:, 1].max(axis=0).tolist())
 
 
 def _statistics(array: NDArray[Any], rows: NDArray[np.intp]) -> tuple[tuple[float, ...], ...]:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lpjax._checks import check_choice
-from lpjax.data._table import fold
+from lpjax.data._tables._names import fold
 
 _FEW = 20  # Up to this many different whole numbers look like classes.
 _MISSING = re.compile(r"|nan|null|#?n/a|<na>|\?|#\w+(/0)?[!?]", re.I)
@@ -65,21 +65,12 @@ def text_classes(
             f"the labels are {len(keys)} different texts in {len(cells)} rows, such as "
             f"{cells[0][:40]!r}. Write quantities as plain numbers; for classes, {SAY_TASK}"
         )
-    if len(set(keys.values())) < len(keys):
-        spellings = defaultdict(list)
-        for cell, key in keys.items():
-            spellings[key].append(cell)
-        first, second, *_ = next(alike for alike in spellings.values() if len(alike) > 1)
-        warnings.warn(
-            f"Labels such as {first!r} and {second!r} are taken as one class. If they are two, "
-            "set match_case (data.match_case=true on the command line).",
-            stacklevel=4,
-        )
     return classes([keys[cell] for cell in cells], cells)
 
 
 def classes(keys: Sequence[Any], spellings: Sequence[str]) -> Labels:
     """Number the keys in their order, and name each by its commonest spelling."""
+    _warn_of_merging(keys, spellings)
     names: dict[Any, str] = {}
     for (key, spelling), _ in Counter(zip(keys, spellings, strict=True)).most_common():
         names.setdefault(key, spelling)
@@ -88,3 +79,16 @@ def classes(keys: Sequence[Any], spellings: Sequence[str]) -> Labels:
     numbers = {key: number for number, key in enumerate(sorted(names))}
     values = np.array([numbers[key] for key in keys], np.int32)
     return Labels("classes", values, tuple(names[key] for key in numbers))
+
+
+def _warn_of_merging(keys: Sequence[Any], spellings: Sequence[str]) -> None:
+    groups = defaultdict(list)
+    for key, spelling in dict.fromkeys(zip(keys, spellings, strict=True)):
+        groups[key].append(repr(spelling))
+    if merged := [" and ".join(alike[:4]) for alike in groups.values() if len(alike) > 1]:
+        others = "".join(f", as are {group}" for group in merged[1:4])
+        warnings.warn(
+            f"Labels such as {merged[0]} are taken as one class{others}. To keep them apart, set "
+            "match_case (data.match_case=true on the command line).",
+            stacklevel=5,
+        )

@@ -63,6 +63,15 @@ def test_signal_need_not_be_the_first_class_and_the_decimal_mark_can_be_given(fi
     assert [row[0] for row in printed(capsys)] == ["label", "Signal", "Noise"]
 
 
+def test_a_header_of_numbers_is_known_by_its_names_or_by_the_flag(files, capsys):
+    network = make.document([DIFFERENCE], (1, 1, 2), variables=["400", "410"], output="S")
+    command = files(network, "410,400\n0,1.5\n1,0\n")
+    assert main(command) == 0
+    assert [row[0] for row in printed(capsys)] == ["label", "Signal", "Background"]
+    assert main([*command, "--header", "false", "--encoding", "cp1251"]) == 0
+    assert len(printed(capsys)) == 4
+
+
 def test_names_cannot_become_formulas(files, capsys):
     classes = ["=1+1", " @a", "b;-c", "-1"]
     network = make.document([make.dense(np.eye(4), np.zeros(4))], (1, 1, 4), classes=classes)

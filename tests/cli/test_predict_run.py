@@ -105,6 +105,17 @@ def test_what_cannot_be_predicted_is_refused(kinds, tmp_path, capsys):
     assert "lost its data.json" in refusal(capsys, "predict", run, file)
 
 
+def test_inputs_far_from_the_training_range_get_a_warning(kinds, tmp_path, capsys):
+    def notice(*rows):
+        assert main(["predict", str(kinds), str(write(tmp_path / "t.csv", *rows))]) == 0
+        return capsys.readouterr().err
+
+    assert not notice(*ROWS)
+    assert "row 2 has 1e+30 for 'size (cm)'" in notice(ROWS[0], [1.7e9, 1e30])
+    assert "All inputs lie from 0 to 1" in notice([0.2, 0.5])
+    assert "network comes first" in refusal(capsys, "predict", tmp_path / "t.csv", kinds)
+
+
 def test_code_named_by_a_run_is_not_run_unasked(kinds, tmp_path, capsys):
     config = shutil.copytree(kinds, tmp_path / "run") / "config.yaml"
     config.write_text(config.read_text().replace("optax.adam", "mine.optimizer"))
@@ -145,6 +156,8 @@ def test_a_run_from_before_the_description_is_rebuilt(tmp_path, capsys):
         rows = predict(capsys, run, write(tmp_path / "t.csv", header, *points))
         assert rows[0] == ["label", *"01234"]
         assert_allclose(outputs(rows), plain_forward(run, POINTS), atol=1e-4)
+    file = write(tmp_path / "t.csv", ["Y", "X1"], *POINTS)
+    assert "no column is called 'x'" in refusal(capsys, "predict", run, file)
 
 
 @pytest.mark.filterwarnings("ignore:No pixel is above 1")

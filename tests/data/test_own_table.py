@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from lpjax import data
-from lpjax.data import _table
+from lpjax.data._tables import _read
 
 
 @pytest.fixture
@@ -65,6 +65,7 @@ def test_scaling_survives_offsets_constants_and_extremes(table):
     assert (decoded[:, 1] == 7).all() and dataset.encoding.outputs == ("y", "z")
 
 
+@pytest.mark.filterwarnings("ignore:Labels such as")
 @pytest.mark.parametrize(
     ("labels", "task", "outputs"),
     [
@@ -92,7 +93,7 @@ def test_letter_case_counts_only_on_request(table):
     assert table(text, match_case=True).classes == 4
 
 
-@pytest.mark.filterwarnings("ignore:The first column")
+@pytest.mark.filterwarnings("ignore:The first column", "ignore:.*Windows-1252")
 @pytest.mark.parametrize(
     ("text", "options"),
     [
@@ -142,7 +143,7 @@ def test_a_gzipped_table_is_limited_by_what_it_unpacks_to(tmp_path, table, monke
     text = labelled("ab" * 200)
     (path := tmp_path / "t.csv.gz").write_bytes(gzip.compress(text.encode()))
     assert_same(data.table(path, "y"), table(text))
-    monkeypatch.setattr(_table, "MOST_TABLE_BYTES", path.stat().st_size + 1)
+    monkeypatch.setattr(_read, "MOST_TABLE_BYTES", path.stat().st_size + 1)
     with pytest.raises(ValueError, match="the limit for a table"):
         data.table(path, "y")
 

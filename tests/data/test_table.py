@@ -1,6 +1,7 @@
 import pytest
 
-from lpjax.data import _table, read_table
+from lpjax.data import read_table
+from lpjax.data._tables import _read
 
 CLEAN = "width,height,kind\n1.5,-2000,Zoë\n0.25,3e-2,dog\n"
 SEMICOLONS = CLEAN.replace(",", ";").replace(".", ",")
@@ -17,6 +18,7 @@ def read(tmp_path):
     return run
 
 
+@pytest.mark.filterwarnings("ignore:.*Windows-1252")
 @pytest.mark.parametrize(
     "content",
     [
@@ -29,7 +31,7 @@ def read(tmp_path):
         CLEAN.replace("\n", "\n\n,,\n"),
         CLEAN.replace("width", " WIDTH").replace("-2000", '"\u22122,000.0"'),
         CLEAN.replace("3e", "3D").replace("ë", "e\u0308"),
-        CLEAN.replace("\n0.25", "\n# 7,8,cat\n0.25"),
+        CLEAN.replace("\n0.25", "\n# 7,8\n0.25"),
         SEMICOLONS,
         SEMICOLONS.replace(";", "\t"),
         SEMICOLONS.replace(";", " "),
@@ -127,6 +129,6 @@ def test_columns_that_are_missing_or_repeated(read):
 
 
 def test_size_limit(read, monkeypatch):
-    monkeypatch.setattr(_table, "MOST_TABLE_BYTES", len(CLEAN) - 1)
+    monkeypatch.setattr(_read, "MOST_TABLE_BYTES", len(CLEAN) - 1)
     with pytest.raises(ValueError, match="the limit for a table"):
         read(CLEAN)

@@ -51,6 +51,8 @@ class TableConfig:
     standardize: bool = True
     match_case: bool = False
     decimal: str | None = None
+    header: bool | None = None
+    encoding: str | None = None
 
     def build(self) -> data.Dataset:
         if self.path is None or self.label is None:

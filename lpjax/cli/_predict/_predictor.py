@@ -17,8 +17,9 @@ class Predictor(NamedTuple):
         inputs: for each input, the names that its column may have, best first; or no names.
         outputs: the names of the columns that `predict` returns.
         classify: gives each row of outputs its label, if the network has classes.
-        needs_names: a header has to have the names; otherwise they only decide the order.
+        needs_names: a header has to have the names; otherwise it may also have none of them.
         positions, table_width: where the inputs stood in the table that it was trained on.
+        lowest, highest: the range of the training inputs along the last axis, if it is known.
     """
 
     shape: tuple[int, ...]
@@ -29,6 +30,8 @@ class Predictor(NamedTuple):
     needs_names: bool = True
     positions: Sequence[int] = ()
     table_width: int = 0
+    lowest: Sequence[float] = ()
+    highest: Sequence[float] = ()
 
 
 def from_tmva(network: TMVANetwork) -> Predictor:
@@ -36,6 +39,10 @@ def from_tmva(network: TMVANetwork) -> Predictor:
         own = network.attributes.get(("Variable", variable), {})
         is_array = own.get("Expression", variable) != variable  # Its entries share one label.
         return [variable, *(own[key] for key in ("Label", "Internal")[is_array:] if own.get(key))]
+
+    def ends(key: str) -> list[float]:
+        found = (network.attributes.get(("Variable", name), {}) for name in network.variables)
+        return [_number(own.get(key, "")) for own in found]
 
     def largest(outputs: NDArray) -> list[str]:
         return [network.classes[i] for i in outputs.argmax(axis=1)]
@@ -51,4 +58,19 @@ def from_tmva(network: TMVANetwork) -> Predictor:
     elif network.classes and network.output == "sigmoid":
         classify = signal_or_not
     inputs = list(map(names, network.variables))
-    return Predictor((len(inputs),), inputs, outputs, network.predict, classify)
+    return Predictor(
+        (len(inputs),),
+        inputs,
+        outputs,
+        network.predict,
+        classify,
+        lowest=ends("Min"),
+        highest=ends("Max"),
+    )
+
+
+def _number(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        return np.nan

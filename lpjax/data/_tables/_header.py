@@ -5,7 +5,8 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from lpjax.data._table_numbers import is_missing, marks
+from lpjax.data._tables._names import COMMENT
+from lpjax.data._tables._numbers import is_missing, marks
 
 # The first rows decide the layout: this many, or fewer if they are very long.
 SAMPLE_ROWS = 100
@@ -68,7 +69,8 @@ def find_header(rows: list[Row]) -> tuple[Row | None, int]:
 
     first = next((i for i, row in enumerate(rows) if is_complete(row)), len(rows) - 1)
     if candidates := [row for row in reversed(rows[:first]) if is_header(row)]:
-        header = min(candidates, key=share_of_values)
+        plain = [row for row in candidates if not COMMENT.match(row.cells[0])]
+        header = min(plain or candidates, key=share_of_values)
         return header, rows.index(header) + 1
     return None, next((i for i in range(first) if share_of_values(rows[i]) >= 0.5), first)
 
@@ -76,41 +78,3 @@ def find_header(rows: list[Row]) -> tuple[Row | None, int]:
 def _mostly_numbers(column: tuple[str, ...]) -> bool:
     cells = [cell for cell in column if not is_missing(cell)]
     return 2 * sum(bool(marks(cell)) for cell in cells) >= len(cells) > 0
-
-
-def commented_header(comments: list[Row], first_line: int, width: int) -> Row | None:
-    """The names in the last comment above the rows, which is where `numpy.savetxt` puts them."""
-    for line, (first, *others) in [row for row in comments if row.line < first_line][-1:]:
-        first = first.lstrip("#%/").strip()
-        names = [first, *others] if first or len(others) < width else others
-        if len(names) == 1:
-            names = first.split()
-        if len(names) == width and not any(map(marks, names)):
-            return Row(line, names)
-    return None
-
-
-def check_no_header(above: list[Row], rows: list[Row], delimiter: str, width: int) -> None:
-    """Raise if a table that seems to have no header may have one after all."""
-    first, *others = sample(rows)
-    counting = [cell for cell in first.cells if marks(cell)]
-    if len(counting) > 2 and counting == list(map(str, range(len(counting)))) and len(others) > 1:
-        whole = (cell.lstrip("+-").isdigit() for row in others for cell in row.cells)
-        if not any(whole):
-            raise ValueError(
-                f"line {first.line} may number the columns or be a row; delete it, or put names "
-                "in a header"
-            )
-    if not above:
-        return
-    line, title = above[-1]
-    names = sum(map(bool, title))
-    is_prose = any(" " in cell or marks(cell) for cell in title)
-    if names > 1 and (delimiter != " " or abs(names - width) == 1) and not is_prose:
-        raise ValueError(f"line {line} has {names} names, but the rows have {width} columns")
-    whole = (cell.lstrip("+-").isdigit() for row in rows for cell in row.cells)
-    if (delimiter, width, len(title)) == (",", 2, 1) and all(whole):
-        raise ValueError(
-            f"line {first.line} may hold two numbers or one with a decimal comma; name both "
-            "columns, or use decimal points"
-        )

@@ -2,6 +2,7 @@
 
 import logging
 import warnings
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 from lpjax import Serial
 from lpjax.cli._memory import check_limits
 from lpjax.cli._own_data import encoding_of, stored_encoding
-from lpjax.cli._predictor import Predictor
+from lpjax.cli._predict._predictor import Predictor
 from lpjax.cli._schema import Config
 from lpjax.cli._stored import stored_config
 from lpjax.data import Dataset, Encoding, Examples
@@ -41,6 +42,12 @@ def from_run(folder: Path, arguments: list[str]) -> Predictor:
     def predict(inputs: NDArray) -> NDArray:
         if encoding.spread == _BYTE and not encoding.table_width:
             inputs = _as_bytes(inputs)
+        elif encoding.highest and np.median(encoding.highest) > 15 and _are_fractions(inputs):
+            warnings.warn(
+                "All inputs lie from 0 to 1, but those of the training run up to "
+                f"{max(encoding.highest):g}. Give them in the same units.",
+                stacklevel=2,
+            )
         outputs = _in_batches(lambda batch: network(encoding.encode(batch)), inputs)
         outputs = encoding.decode(outputs) if encoding.task == "values" else outputs
         if not (finite := np.isfinite(outputs).all(axis=1)).all():
@@ -61,7 +68,20 @@ def from_run(folder: Path, arguments: list[str]) -> Predictor:
         bool(encoding.columns),
         encoding.positions,
         encoding.table_width,
+        *_training_range(config, encoding),
     )
+
+
+def _training_range(config: Config, encoding: Encoding) -> tuple[Sequence[float], Sequence[float]]:
+    if encoding.lowest or config.data.name in ("table", "arrays"):
+        return encoding.lowest, encoding.highest
+    # The built-in data sets are scaled to about this size.
+    mean, reach = np.array(encoding.mean), 3 * np.array(encoding.spread)
+    return (mean - reach).tolist(), (mean + reach).tolist()
+
+
+def _are_fractions(inputs: NDArray) -> bool:
+    return bool(inputs.min() >= 0 and inputs.max() <= 1 and ((inputs > 0) & (inputs < 1)).any())
 
 
 def _rebuilt(config: Config, folder: Path) -> Encoding:

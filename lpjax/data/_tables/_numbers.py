@@ -37,6 +37,14 @@ def is_unclear(cell: str) -> bool:
     return ("." in cell or "," in cell) and len(marks(cell)) == 2
 
 
+def first_thousand(column: list[str]) -> int | None:
+    """The place of the first cell like "1.200", if all others are alike or whole, from 100 up."""
+    if not all(re.fullmatch(r"[+-]?[1-9](\d{0,2}\.\d{3}|\d{2,})", cell) for cell in column):
+        return None
+    marked = ["." in cell for cell in column]
+    return marked.index(True) if any(marked) and not all(marked) else None
+
+
 def find_mark(cells: Iterable[str]) -> str | None:
     """The decimal mark of the first cell that allows only one."""
     return next((found for cell in cells if len(found := marks(cell)) == 1), None)

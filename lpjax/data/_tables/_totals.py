@@ -5,7 +5,7 @@ import re
 import numpy as np
 from numpy.typing import NDArray
 
-from lpjax.data._table import Table
+from lpjax.data._tables._table import Table
 
 _TOTAL = re.compile(r"(grand |sub-?)?totals?:?|totale|totaal|sum(me|a|ma)?:?|gesamt(summe)?", re.I)
 _MEAN = re.compile(r"(mean|average|avg|median|mittelwert):?", re.I)

@@ -16,9 +16,10 @@ from lpjax.data._array_files import holds_arrays
 from lpjax.data._encoding import Encoded
 from lpjax.data._fit import check_split, fit
 from lpjax.data._labels import Labels
-from lpjax.data._table import Column, Table, read_table
-from lpjax.data._table_numbers import is_missing, marks
-from lpjax.data._table_totals import check_no_total_by_name, check_no_total_by_sum
+from lpjax.data._tables._numbers import is_missing, marks
+from lpjax.data._tables._read import read_expecting
+from lpjax.data._tables._table import Column, Table
+from lpjax.data._tables._totals import check_no_total_by_name, check_no_total_by_sum
 
 Columns = Column | Sequence[Column]
 _IGNORE = "leave it out with data.ignore=[COLUMN] (ignore= in Python)"
@@ -36,6 +37,8 @@ def table(
     standardize: bool = True,
     match_case: bool = False,
     decimal: str | None = None,
+    header: bool | None = None,
+    encoding: str | None = None,
 ) -> Encoded:
     """Read a table as `read_table` does, split its rows at random and scale its columns.
 
@@ -48,15 +51,18 @@ def table(
         validation_share: The share of the rows, or of each class, to validate with.
         seed: Decides the split.
         standardize: Give inputs and targets mean 0 and variance 1 over the training part.
-        match_case: Take labels that differ only in letter case as different classes.
+        match_case: Take labels that differ only in letter case, or as 1.1 and 1.10 do, as
+            different classes.
         decimal: That of `read_table`.
+        header: That of `read_table`. By default, a first row with the label's name is the header.
+        encoding: That of `read_table`.
     """
     check_split(validation_share, seed)
     _labels.check_task(task)
     path = Path(path).expanduser()
     if holds_arrays(path):
         raise ValueError(f"{path} is not a table of text. Use data=arrays (data.arrays in Python).")
-    found = read_table(path, decimal=decimal)
+    found = read_expecting(_names(label), str(path), decimal, header, encoding)
     targets = _indices(found, label)
     if not targets:
         raise ValueError("label must name a column.")
@@ -69,6 +75,14 @@ def table(
     layout = {"columns": names, "positions": tuple(indices), "table_width": found.width}
     with _naming(found):
         return fit(inputs, labels, validation_share, seed, standardize, **layout)
+
+
+def _names(given: Columns) -> list[str]:
+    """The names that `given` may stand for, as `_indices` reads it."""
+    if isinstance(given, str):
+        parts = [given, *(part.strip(" '\"") for part in given.strip("[]").split(","))]
+        return [part for part in parts if not re.fullmatch(r"[-\d\s,]*", part)]
+    return [name for item in given for name in _names(item)] if isinstance(given, Sequence) else []
 
 
 def _indices(table: Table, given: Columns) -> list[int]:
@@ -123,7 +137,7 @@ def _numbers(table: Table, indices: list[int]) -> NDArray[np.float64]:
                 problem = f"{cells[0][:40]!r} is not a number" if cells[0] else "the cell is empty"
                 raise table._fault(0, index, f"{problem}; if it is no input, {_IGNORE}") from None
         raise
-    counts_rows = (np.diff(values, axis=0) == 1).all(axis=0) & np.isin(values[0], (0, 1))
+    counts_rows = (np.diff(np.sort(values, axis=0), axis=0) == 1).all(axis=0) & (values[0] % 1 == 0)
     if len(values) > 9 and len(indices) > 1 and counts_rows.any():
         name = _name(table, indices[counts_rows.argmax()])
         warnings.warn(f"{name!r} counts the rows. If it is no input, {_IGNORE}.", stacklevel=3)
@@ -155,7 +169,8 @@ def _read_labels(table: Table, targets: list[int], task: str | None, match_case:
         keys = [int(cell) if cell.isdecimal() else value for cell, value in pairs]
         if table._mark == ",":
             cells = [cell.replace(".", "").replace(",", ".") for cell in cells]
-        return _labels.classes(keys, [cell.replace("\u2212", "-") for cell in cells])
+        cells = [cell.replace("\u2212", "-") for cell in cells]
+        return _labels.classes(list(zip(keys, cells, strict=True)) if match_case else keys, cells)
 
 
 def _name(table: Table, index: int, default: str | None = None) -> str:

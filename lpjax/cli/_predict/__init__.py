@@ -6,8 +6,8 @@ from pathlib import Path
 
 from lpjax.cli._csv import inert, print_csv
 from lpjax.cli._parser import Parser, show_warning
-from lpjax.cli._predict_inputs import read_inputs
-from lpjax.cli._predictor import Predictor, from_tmva
+from lpjax.cli._predict._inputs import read_inputs, warn_if_far
+from lpjax.cli._predict._predictor import Predictor, from_tmva
 from lpjax.formats import read_tmva
 
 
@@ -31,6 +31,15 @@ def run(argv: list[str]) -> None:
         "--decimal", choices=[".", ","], metavar="MARK", help="'.' or ',', if the table is unclear"
     )
     parser.add_argument(
+        "--header",
+        type=str.lower,
+        choices=["true", "false"],
+        help="whether the first row holds names, if the table is unclear",
+    )
+    parser.add_argument(
+        "--encoding", metavar="NAME", help="that of the table, such as cp1251, if it is not UTF-8"
+    )
+    parser.add_argument(
         "--allow-code",
         action="store_true",
         help="import and run the code that the run's config names",
@@ -47,8 +56,11 @@ def run(argv: list[str]) -> None:
     with warnings.catch_warnings():
         warnings.showwarning = show_warning
         predictor = _load(options)
-        inputs = read_inputs(options.file.expanduser(), predictor, options.decimal)
+        has_header = None if options.header is None else options.header == "true"
+        file = options.file.expanduser()
+        inputs = read_inputs(file, predictor, options.decimal, has_header, options.encoding)
         outputs = predictor.predict(inputs)
+        warn_if_far(inputs, predictor)
     header, rows = list(predictor.outputs), (list(map(str, row)) for row in outputs)
     if predictor.classify is not None:
         labels = map(inert, predictor.classify(outputs))
@@ -61,8 +73,11 @@ def _load(options: argparse.Namespace) -> Predictor:
     if not path.exists():
         raise FileNotFoundError(f"{path} does not exist. Give a run folder or a TMVA weight file.")
     if not path.is_dir():
+        file = options.file.expanduser()
+        if path.suffix != ".xml" and (file.is_dir() or file.suffix == ".xml"):
+            raise ValueError(f"The network comes first: lpjax predict {file} {path}")
         return from_tmva(read_tmva(path))
-    from lpjax.cli._predict_run import from_run  # A TMVA file needs neither Hydra nor Orbax.
+    from lpjax.cli._predict._run import from_run  # A TMVA file needs neither Hydra nor Orbax.
 
     flags = [part for folder in options.config_dir for part in ("--config-dir", folder)]
     return from_run(path, flags + ["--allow-code"] * options.allow_code)

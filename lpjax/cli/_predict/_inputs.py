@@ -1,24 +1,52 @@
 """The examples in the file given to `lpjax predict`."""
 
 import math
+import warnings
 from pathlib import Path
 
+import numpy as np
 from numpy.typing import NDArray
 
-from lpjax.cli._predictor import Predictor
-from lpjax.data import Table, read_table
+from lpjax.cli._predict._predictor import Predictor
+from lpjax.data import Table
 from lpjax.data._array_files import INPUT_NAMES, check_numbers, holds_arrays, read_array
-from lpjax.data._table_totals import check_no_total_by_name
+from lpjax.data._tables._read import read_expecting
+from lpjax.data._tables._totals import check_no_total_by_name
+
+_FAR = 3  # In lengths of the training range.
 
 
-def read_inputs(path: Path, predictor: Predictor, decimal: str | None) -> NDArray:
+def read_inputs(
+    path: Path, predictor: Predictor, decimal: str | None, header: bool | None, encoding: str | None
+) -> NDArray:
     """Finite numbers of shape (examples, *predictor.shape), from a table or an array."""
     if holds_arrays(path):
         return _from_array(path, predictor.shape)
-    table = read_table(path, decimal=decimal)
+    expected = [names[0] for names in predictor.inputs]
+    table = read_expecting(expected, str(path), decimal, header, encoding)
     columns = _columns(table, path, predictor)
     check_no_total_by_name(table)
     return table.numbers(columns).reshape(len(table), *predictor.shape)
+
+
+def warn_if_far(inputs: NDArray, predictor: Predictor) -> None:
+    """A network answers anything, so other units or a wrong column would go unnoticed."""
+    if not len(predictor.lowest):
+        return
+    low, high = np.array(predictor.lowest), np.array(predictor.highest)
+    with np.errstate(over="ignore"):
+        margin = np.where(high > low, _FAR * (high - low), np.inf)
+        far = (inputs < low - margin) | (inputs > high + margin)
+    if far.any():
+        place = np.unravel_index(far.argmax(), far.shape)
+        is_named = inputs.ndim == 2 and predictor.inputs
+        name = f" for {predictor.inputs[place[1]][0]!r}" if is_named else ""
+        warnings.warn(
+            f"Inputs lie far outside the training range in {far.reshape(len(far), -1).any(1).sum()}"
+            f" of {len(far)} rows; row {place[0] + 1} has {inputs[place]:g}{name}. Check their "
+            "units and their order.",
+            stacklevel=2,
+        )
 
 
 def _from_array(path: Path, shape: tuple[int, ...]) -> NDArray:
@@ -39,7 +67,8 @@ def _from_array(path: Path, shape: tuple[int, ...]) -> NDArray:
 def _columns(table: Table, path: Path, predictor: Predictor) -> list[int]:
     """The position of each input in `table`."""
     inputs, count = predictor.inputs, math.prod(predictor.shape)
-    has_names = all(any(name in table for name in names) for names in inputs)
+    # One known name is enough: by position, that column might feed another input.
+    has_names = any(name in table for names in inputs for name in names)
     if table.names and inputs and (predictor.needs_names or has_names):
         return _named(table, path, predictor)
     if table.width == count:

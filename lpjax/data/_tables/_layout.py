@@ -5,22 +5,16 @@ import csv
 import io
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from lpjax.data._table_header import (
-    SAMPLE_ROWS,
-    Row,
-    check_no_header,
-    commented_header,
-    find_header,
-    sample,
-    usual_length,
-)
-from lpjax.data._table_numbers import marks
+from lpjax.data._tables._comments import commented_header, set_comments_aside
+from lpjax.data._tables._first_row import check_header, check_no_header, find_named
+from lpjax.data._tables._header import SAMPLE_ROWS, Row, find_header, sample, usual_length
+from lpjax.data._tables._names import bare
+from lpjax.data._tables._numbers import marks
 
 _DELIMITERS = "\t;,| "  # A tie goes to the earlier one. The last stands for any white space.
-_COMMENT = re.compile(r"(?:#+|%|//)(\s|$)")
 
 
 class Layout(NamedTuple):
@@ -29,25 +23,30 @@ class Layout(NamedTuple):
     rows: list[Row]
 
 
-def find_table(text: str) -> Layout:
-    """Split `text` into a header, if it has one, and rows of equal length."""
+def find_table(text: str, has_header: bool | None, names: Sequence[str]) -> Layout:
+    """Split `text` into a header, if it has one, and rows of equal length.
+
+    `has_header` is the user's word, if any, and `names` are some that a header would have.
+    """
     if declared := re.match(r'"?sep=(.)"?[ \t;,]*$', text.partition("\n")[0], re.I):  # Excel's.
         delimiter, text = declared[1], text[declared.end() :]
     else:
         delimiter = max(_DELIMITERS, key=lambda delimiter: _fitness(text, delimiter))
-    rows, comments = _set_comments_aside(list(_split(text, delimiter)), delimiter)
+    lines = list(_split(text, delimiter))
+    rows, comments = set_comments_aside([row for row in lines if any(row.cells)], delimiter)
     if not rows:
         raise ValueError("it holds no table")
-    header, start = find_header(rows)
+    if usual_length(rows) == 1 and (empty := [row for row in lines if not any(row.cells)]):
+        raise ValueError(f"on line {empty[0].line}, the cell is empty")
+    header, start = _choose_header(rows, comments, delimiter, has_header, names)
     above, rows = rows[:start], rows[start:]
     if not rows:
         raise ValueError(f"it has no rows below line {above[-1].line}")
-    length = usual_length(rows)
-    width = max(row.extent() for row in rows if len(row.cells) == length)
-    header = header or commented_header(comments, rows[0].line, width)
+    width = _width(rows)
     if header is not None:
+        check_header(header, rows, width)
         width = max(width, header.extent())
-    else:
+    elif has_header is None:
         check_no_header(above, rows, delimiter, width)
     for row in rows:
         if len(row.cells) < width or (len(row.cells) > width and row.extent() > width):
@@ -60,9 +59,35 @@ def find_table(text: str) -> Layout:
     return Layout(delimiter, header, rows)
 
 
+def _choose_header(
+    rows: list[Row], comments: list[Row], delimiter: str, wanted: bool | None, names: Sequence[str]
+) -> tuple[Row | None, int]:
+    """Return the header and the index of the first row of data."""
+    header, start = find_header(rows)
+    if wanted is False:
+        return None, start - (header is not None)
+    if header is not None:  # The names may be further up, above a row of units.
+        named = find_named(rows, start - 1, names, is_sure=True)
+        return (header, start) if named is None else (rows[named], named + 1)
+    header = commented_header(comments, rows[start].line, _width(rows[start:]), delimiter)
+    if header is not None and {*map(bare, header.cells)} & {*map(bare, names)}:
+        return header, start
+    if (named := find_named(rows, start, names, is_sure=bool(wanted))) is not None:
+        return rows[named], named + 1
+    return (rows[start], start + 1) if wanted and header is None else (header, start)
+
+
+def _width(rows: list[Row]) -> int:
+    length = usual_length(rows)
+    return max(row.extent() for row in rows if len(row.cells) == length)
+
+
 def _split(text: str, delimiter: str) -> Iterator[Row]:
-    """The rows that are not blank."""
+    """The rows that are not blank. A line of two quotes is not: it is one empty cell."""
     lines: Iterator[str] = io.StringIO(text)
+    quoted = set()
+    if '""' in text:
+        quoted = {n for n, line in enumerate(io.StringIO(text), 1) if line.strip() == '""'}
     if delimiter == " ":
         lines = (" ".join(line.split()) for line in lines)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=False)
@@ -72,7 +97,7 @@ def _split(text: str, delimiter: str) -> Iterator[Row]:
             # A quote that is never closed would swallow the rows below it.
             if reader.line_num > line:
                 _check_quotes(text, delimiter, line, reader.line_num, cells)
-            if any(cells := [cell.strip() for cell in cells]):
+            if any(cells := [cell.strip() for cell in cells]) or line in quoted:
                 yield Row(line, cells)
             line = reader.line_num + 1
     except csv.Error as error:
@@ -96,9 +121,9 @@ def _fitness(text: str, delimiter: str) -> tuple[bool, bool, int, int]:
     """Whether `delimiter` gives columns and a header, and how many digits and rows then fit."""
     rows: list[Row] = []
     with contextlib.suppress(ValueError):  # If this delimiter wins, the fault is reported.
-        plain = (row for row in _split(text[: 2**22], delimiter) if not _is_comment(row, delimiter))
-        rows.extend(itertools.islice(plain, SAMPLE_ROWS))
-    rows = sample(rows)
+        filled = (row for row in _split(text[: 2**22], delimiter) if any(row.cells))
+        rows.extend(itertools.islice(filled, 10 * SAMPLE_ROWS))  # Comments may come first.
+    rows = sample(set_comments_aside(rows, delimiter)[0])
     if not rows or (length := usual_length(rows)) == 1:
         return False, False, 0, 0
     fitting = [row for row in rows if len(row.cells) == length]
@@ -108,15 +133,3 @@ def _fitness(text: str, delimiter: str) -> tuple[bool, bool, int, int]:
     # Spaces are in titles and in names as well, so a line of words says nothing for them.
     has_header = delimiter != " " and digits > 0 and find_header(rows)[0] is not None
     return True, has_header, digits, len(fitting)
-
-
-def _is_comment(row: Row, delimiter: str) -> bool:
-    """Rows such as "#N/A,1", "#ff0000,1" and "#,1" are data: dropping one would shift the rest."""
-    if not (sign := _COMMENT.match(row.cells[0])):
-        return False
-    return delimiter == " " or bool(sign[1]) or not any(map(marks, row.cells))
-
-
-def _set_comments_aside(rows: list[Row], delimiter: str) -> tuple[list[Row], list[Row]]:
-    comments = {row.line: row for row in rows if _is_comment(row, delimiter)}
-    return [row for row in rows if row.line not in comments], list(comments.values())

@@ -1,11 +1,7 @@
-"""Tables of text: CSV, TSV and columns set apart by white space."""
+"""The cells of a table, as text and as numbers."""
 
 import contextlib
-import gzip
 import itertools
-import os
-import unicodedata
-import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -13,48 +9,15 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from lpjax.data import _table_numbers as numerals
-from lpjax.data._decode import decode
-from lpjax.data._idx import GZIP_MAGIC
-from lpjax.data._limits import MOST_TABLE_BYTES
-from lpjax.data._table_layout import Layout, find_table
-
-# Invisible marks, and the end-of-file mark of DOS.
-_INVISIBLE = "\ufeff\u200b\x1a"
+from lpjax.data._tables import _numbers as numerals
+from lpjax.data._tables._layout import Layout
+from lpjax.data._tables._names import bare, fold
 
 Column = str | int
-
-
-def read_table(path: str | os.PathLike[str], *, decimal: str | None = None) -> "Table":
-    """Read a table of at most 256 MiB, gzipped or not, finding its encoding, delimiter and header.
-
-    `decimal`, "." or ",", settles the decimal mark where the numbers themselves do not.
-    """
-    if decimal not in (None, ".", ","):
-        raise ValueError(f"decimal must be '.' or ',', got {decimal!r}")
-    with open(path, "rb") as file:
-        try:
-            source = gzip.GzipFile(fileobj=file) if file.peek().startswith(GZIP_MAGIC) else file
-            content = source.read(MOST_TABLE_BYTES + 1)
-        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-            raise ValueError(
-                f"cannot read {os.fspath(path)}: damaged gzip data ({error})"
-            ) from None
-    try:
-        return Table(os.fspath(path), find_table(_text(content)), decimal)
-    except ValueError as error:
-        raise ValueError(f"cannot read {os.fspath(path)}: {error}") from None
-
-
-def _text(content: bytes) -> str:
-    if len(content) > MOST_TABLE_BYTES:
-        raise ValueError(f"it is larger than {MOST_TABLE_BYTES >> 20} MiB, the limit for a table")
-    text = decode(content)
-    if "\0" in text:
-        raise ValueError("it is not plain text; save it as CSV in UTF-8")
-    for mark in _INVISIBLE:
-        text = text.replace(mark, "")
-    return unicodedata.normalize("NFC", text.replace("\r\n", "\n").replace("\r", "\n"))
+_UNCLEAR = (
+    "the mark in {!r} may set off decimals or thousands; give the decimal mark (--decimal for "
+    "lpjax predict, data.decimal=comma or point for lpjax train, decimal= in Python)"
+)
 
 
 class Table:
@@ -77,7 +40,7 @@ class Table:
         return len(self._layout.rows)
 
     def __contains__(self, name: str) -> bool:
-        return fold(name) in self._positions
+        return bool(self._alike(name))
 
     def __repr__(self) -> str:
         return f"<Table {self._path}: {len(self)} rows, {self.width} columns>"
@@ -90,7 +53,7 @@ class Table:
             return column % self.width
         if (header := self._layout.header) is None:
             raise ValueError(f"{self._path} has no header, so no column is called {column!r}")
-        alike = self._positions.get(fold(column), [])
+        alike = self._alike(column)
         found = [i for i in alike if header.cells[i] == column] or alike
         place = f"{self._path}, line {header.line}"
         if not found:
@@ -116,6 +79,7 @@ class Table:
         if isinstance(columns, str):
             raise TypeError(f"columns must be a list, such as [{columns!r}]")
         indices = [*map(self.index, range(self.width) if columns is None else columns)]
+        self._check_no_thousands(indices)
         cells = [row.cells[i] for row in self._layout.rows for i in indices]
         values = self._plain(cells)
         if values is None:
@@ -124,6 +88,19 @@ class Table:
 
     def _cells(self, index: int) -> list[str]:
         return [row.cells[index] for row in self._layout.rows]
+
+    def _alike(self, name: str) -> list[int]:
+        if found := self._positions.get(fold(name)) or self._positions.get(bare(name)):
+            return found
+        return [0] if self.names and bare(self.names[0]) == bare(name) else []
+
+    def _check_no_thousands(self, indices: list[int]) -> None:
+        """Raise for a column such as 950, 1.200, 870, unless the table shows its decimal mark."""
+        if self._layout.delimiter == "," or self._shown_mark:
+            return
+        for index in indices:
+            if (row := numerals.first_thousand(cells := self._cells(index))) is not None:
+                raise self._fault(row, index, _UNCLEAR.format(cells[row]))
 
     def _plain(self, cells: list[str]) -> NDArray[np.float64] | None:
         """The quick way, for numbers as programs write them."""
@@ -143,11 +120,7 @@ class Table:
             elif mark and mark not in marks:
                 problem = f"{cell[:40]!r} does not have the table's decimal mark, {mark!r}"
             elif not grouped and not (mark and mark in cell) and numerals.is_unclear(cell):
-                problem = (
-                    f"the mark in {cell!r} may set off decimals or thousands; give the decimal "
-                    "mark (--decimal for lpjax predict, data.decimal=comma or point for lpjax "
-                    "train, decimal= in Python)"
-                )
+                problem = _UNCLEAR.format(cell)
             elif np.isfinite(value := numerals.to_number(cell, mark or marks[0])):
                 yield value
                 continue
@@ -157,13 +130,16 @@ class Table:
             raise self._fault(row, indices[column], problem)
 
     @cached_property
+    def _shown_mark(self) -> str | None:
+        """The decimal mark that the user gave, or that a cell proves."""
+        cells = itertools.chain.from_iterable(row.cells for row in self._layout.rows)
+        return self._decimal or numerals.find_mark(c for c in cells if "." in c or "," in c)
+
+    @property
     def _mark(self) -> str | None:
         """The decimal mark of the whole table, or None if nothing tells."""
-        cells = itertools.chain.from_iterable(row.cells for row in self._layout.rows)
-        marked = (cell for cell in cells if "." in cell or "," in cell)
         # Only a semicolon suggests a country that writes 1.234 for a whole number.
-        usual = None if self._layout.delimiter == ";" else "."
-        return self._decimal or numerals.find_mark(marked) or usual
+        return self._shown_mark or (None if self._layout.delimiter == ";" else ".")
 
     @cached_property
     def _positions(self) -> dict[str, list[int]]:
@@ -176,8 +152,3 @@ class Table:
         name = f" ({self.names[index][:40]!r})" if self.names else ""
         place = f"line {self._layout.rows[row].line} (row {row + 1}), column {index + 1}{name}"
         return ValueError(f"{self._path}, {place}: {problem}")
-
-
-def fold(name: str) -> str:
-    """`name` without what does not count in comparing: letter case and runs of spaces."""
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())

@@ -1,0 +1,1 @@
+"""Tables of text: reading them, and making data sets of them."""
