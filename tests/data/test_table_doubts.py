@@ -36,6 +36,11 @@ def test_a_first_name_keeps_its_sign_and_is_found_without(file, name):
     assert data.read_table(file(f"y,{name[2:]}\n1,2\n")).index(name) == 1
 
 
+def test_a_commented_header_shows_the_delimiter_and_ends_the_comments(file):
+    assert data.read_table(file("% fat\tk\n1\t# 1\n2\t% x\n")).text("k") == ["# 1", "% x"]
+    assert data.read_table(file("# run, 2024\n# x,y\n3,4\n")).numbers(["x"]).tolist() == [[3]]
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [

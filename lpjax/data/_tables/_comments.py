@@ -13,11 +13,19 @@ def set_comments_aside(rows: list[Row], delimiter: str) -> tuple[list[Row], list
         header = find_header(plain)[0] if plain else None
         top = header or next((row for row in plain if len(row.cells) == length), rows[-1])
         width = max(row.extent() for row in plain or rows if len(row.cells) == length)
+        if header is None and (names := _last_names(comments, top.line, width)):
+            header = top = names
         for row in list(comments.values()):
             is_below = row.line > top.line or (header is None and any(map(marks, row.cells)))
             if is_below and len(row.cells) >= width and row.extent() <= length:
                 del comments[row.line]
     return [row for row in rows if row.line not in comments], list(comments.values())
+
+
+def _last_names(comments: dict[int, Row], line: int, width: int) -> Row | None:
+    """The last comment above `line` that has a word for each column."""
+    above = (row for row in reversed(comments.values()) if row.line < line)
+    return next((r for r in above if r.extent() == width and not any(map(marks, r.cells))), None)
 
 
 def _starts_as_comment(row: Row, delimiter: str) -> bool:

@@ -123,7 +123,8 @@ def _fitness(text: str, delimiter: str) -> tuple[bool, bool, int, int]:
     with contextlib.suppress(ValueError):  # If this delimiter wins, the fault is reported.
         filled = (row for row in _split(text[: 2**22], delimiter) if any(row.cells))
         rows.extend(itertools.islice(filled, 10 * SAMPLE_ROWS))  # Comments may come first.
-    rows = sample(set_comments_aside(rows, delimiter)[0])
+    rows, comments = set_comments_aside(rows, delimiter)
+    rows = sample(rows)
     if not rows or (length := usual_length(rows)) == 1:
         return False, False, 0, 0
     fitting = [row for row in rows if len(row.cells) == length]
@@ -131,5 +132,7 @@ def _fitness(text: str, delimiter: str) -> tuple[bool, bool, int, int]:
         sum(map(str.isdigit, cell)) for row in fitting for cell in row.cells if marks(cell)
     )
     # Spaces are in titles and in names as well, so a line of words says nothing for them.
-    has_header = delimiter != " " and digits > 0 and find_header(rows)[0] is not None
+    has_header = delimiter != " " and digits > 0
+    if has_header and find_header(rows)[0] is None:
+        has_header = any(row.line < rows[0].line and row.extent() == length for row in comments)
     return True, has_header, digits, len(fitting)
