@@ -66,7 +66,7 @@ def test_help_shows_the_keys_and_writes_nothing(tmp_path, monkeypatch, capsys):
     assert main(["train", "experiment=fashion_mnist", "--help"]) == 0
     shown = capsys.readouterr().out
     for text in (
-        "fashion_mnist|gru|indian_pines|",
+        "fashion_mnist|flax|gru|indian_pines|",
         "solver=serial|mgrit|auto",
         "rtol:",
         "path:",
@@ -78,12 +78,12 @@ def test_help_shows_the_keys_and_writes_nothing(tmp_path, monkeypatch, capsys):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        (["train.steps=3000000000"], "at most 1,000,000,000"),
+        ("train.steps=3000000000", "at most 1,000,000,000"),
         ("peaks", "Expected key=value, got 'peaks'"),
         ("sed=1", "Unknown key 'sed'"),
         ("+model.dept=8", "Unknown key 'model.dept'"),
         ("solver=serial solver.rtol=0.1", "Unknown key 'solver.rtol'"),
-        ("experiment=cifar", "Choose from convnet, fashion_mnist, gru, indian_pines"),
+        ("experiment=cifar", "Choose from convnet, fashion_mnist, flax, gru, indian_pines"),
         ("experiment=peeks", "Did you mean 'peaks'?"),
         ("model.dept=8", "Did you mean 'model.depth'?"),
         ("steps=5", "Did you mean 'train.steps'?"),
