@@ -15,7 +15,7 @@ from experiments import _peaks, _study
 from experiments._study import Row
 from lpjax import MGRIT, Serial, Solver, data, layers, training
 from lpjax.benchmark._cases import fixed_cycles
-from lpjax.cli._schema import DenseConfig, OptimizerConfig
+from lpjax.cli._config._schema import DenseConfig, OptimizerConfig
 from lpjax.models import ResNet
 
 NAMES = ("peaks", "indian_pines", "images")

@@ -10,7 +10,7 @@ from experiments import _peaks, _study
 from experiments._study import Row
 from lpjax import MGRIT, Serial, data, training
 from lpjax.benchmark._cases import fixed_cycles
-from lpjax.cli._schema import OptimizerConfig
+from lpjax.cli._config._schema import OptimizerConfig
 from lpjax.solvers._cost import Tally, mgrit_pass, serial_pass
 
 TARGET = 0.9

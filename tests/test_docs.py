@@ -1,4 +1,4 @@
-"""The code in the manual runs as written, its links lead somewhere, and the reference is current."""
+"""The code in the manual runs, its links lead somewhere, and the reference is current."""
 
 import re
 import sys

@@ -13,7 +13,9 @@ from typing import NoReturn
 import jax
 
 from lpjax import plot
-from lpjax.cli._arguments import ALLOW_CODE
+from lpjax.cli._config._arguments import ALLOW_CODE
+from lpjax.cli._config._schema import Config
+from lpjax.cli._config._stored import own_code
 from lpjax.cli._folder import CommandRun
 from lpjax.cli._join import devices_each, is_member, joined
 from lpjax.cli._launch import follow_launcher, launch
@@ -21,8 +23,6 @@ from lpjax.cli._main import Terminated
 from lpjax.cli._mesh import training_mesh
 from lpjax.cli._own_data import check_same, prepare, run_files
 from lpjax.cli._parser import show_warning
-from lpjax.cli._schema import Config
-from lpjax.cli._stored import own_code
 from lpjax.cli._tensorboard import writer_class
 from lpjax.training import Run
 

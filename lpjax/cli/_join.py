@@ -7,8 +7,8 @@ from typing import Any
 
 import jax
 
+from lpjax.cli._config._schema import Config
 from lpjax.cli._mesh import share, split_cpu
-from lpjax.cli._schema import Config
 
 # A process that is silent for this long has died, and JAX then ends the others.
 _PATIENCE_SECONDS = 20

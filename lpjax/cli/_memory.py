@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from lpjax import Serial, solve
-from lpjax.cli._schema import Config
+from lpjax.cli._config._schema import Config
 from lpjax.data import Dataset
 from lpjax.data._limits import check_fits, host_memory
 from lpjax.training._network import first_statistics, forward

@@ -7,8 +7,8 @@ from pathlib import Path
 import jax
 import numpy as np
 
+from lpjax.cli._config._schema import Config
 from lpjax.cli._memory import check_limits, check_memory
-from lpjax.cli._schema import Config
 from lpjax.data import Dataset, Encoded, Encoding, Text
 from lpjax.data._encoding import numbered
 

@@ -2,16 +2,16 @@
 
 from pathlib import Path
 
-from lpjax.cli._arguments import ALLOW_CODE, split
+from lpjax.cli._config._arguments import ALLOW_CODE, split
+from lpjax.cli._config._stored import stored_config
 from lpjax.cli._job import carry_out
-from lpjax.cli._stored import stored_config
 
 _HELP = """\
 usage: lpjax resume DIR [--allow-code] [--config-dir DIR] [key=value ...]
 
 Continue the run in DIR from its newest checkpoint, with the settings in its config.yaml.
-The keys are those of `lpjax train`, except experiment, out, seed, data, the model's and multilevel's.
-For example:
+The keys are those of `lpjax train`, except experiment, out, seed, data, and those under model and
+multilevel. For example:
 
   lpjax resume runs/mine                     # go on as if nothing had happened
   lpjax resume runs/mine devices=4           # on another number of devices

@@ -15,14 +15,14 @@ from pathlib import Path
 import jax
 from hydra.core.override_parser.types import Glob, Override, RangeSweep
 
-from lpjax.cli._arguments import CommandLine, key_of, sweep_of
 from lpjax.cli._compare import figure_of, read_run, table_of
-from lpjax.cli._compose import choice_in, compose
+from lpjax.cli._config._arguments import CommandLine, key_of, sweep_of
+from lpjax.cli._config._compose import choice_in, compose
+from lpjax.cli._config._library import Library
+from lpjax.cli._config._schema import Config
 from lpjax.cli._job import carry_out, rehearse
 from lpjax.cli._join import is_member
-from lpjax.cli._library import Library
 from lpjax.cli._mesh import split_cpu
-from lpjax.cli._schema import Config
 from lpjax.training import Run
 
 MOST_JOBS = 1000

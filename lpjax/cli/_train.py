@@ -1,12 +1,12 @@
 """`lpjax train`."""
 
-from lpjax.cli._arguments import HELP, MULTIRUN, key_of, split, sweep_of
-from lpjax.cli._compose import compose, to_yaml
+from lpjax.cli._config._arguments import HELP, MULTIRUN, key_of, split, sweep_of
+from lpjax.cli._config._compose import compose, to_yaml
+from lpjax.cli._config._library import Library
+from lpjax.cli._config._targets import import_from
 from lpjax.cli._job import carry_out
 from lpjax.cli._join import is_member
-from lpjax.cli._library import Library
 from lpjax.cli._sweep import sweep
-from lpjax.cli._targets import import_from
 
 _HELP = """\
 usage: lpjax train [--multirun] [--config-dir DIR] [experiment=NAME] [out=DIR] [key=value ...]

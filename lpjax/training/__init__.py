@@ -1,19 +1,25 @@
 """The training loops, their optimisers, and the files that they write."""
 
-from lpjax.training._checkpoints import load_params, load_state
-from lpjax.training._constraints import contrast_bounds, max_norm
 from lpjax.training._evaluate import Score, evaluate
 from lpjax.training._history import Record, Trained
 from lpjax.training._loop import train
-from lpjax.training._momentum import momentum_sgd, stepped_schedule
 from lpjax.training._multilevel._mg_opt import mg_opt
 from lpjax.training._multilevel._nested import nested_iteration
 from lpjax.training._multilevel._transfer import refine, restrict
 from lpjax.training._multilevel._v_cycle import Correction
-from lpjax.training._one_shot import Iterate, one_shot
-from lpjax.training._optimizers import backtracking, bfgs, lbfgs, one_over_k, steepest_descent
-from lpjax.training._run import Run
-from lpjax.training._run_config import ConfigResult, run_config
+from lpjax.training._reference._one_shot import Iterate, one_shot
+from lpjax.training._reference._run_config import ConfigResult, run_config
+from lpjax.training._storage._checkpoints import load_params, load_state
+from lpjax.training._storage._run import Run
+from lpjax.training._updates._constraints import contrast_bounds, max_norm
+from lpjax.training._updates._momentum import momentum_sgd, stepped_schedule
+from lpjax.training._updates._optimizers import (
+    backtracking,
+    bfgs,
+    lbfgs,
+    one_over_k,
+    steepest_descent,
+)
 
 __all__ = [
     "ConfigResult",

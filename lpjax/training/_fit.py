@@ -8,20 +8,20 @@ from typing import Any
 
 from lpjax._checks import check_count
 from lpjax.data import Dataset
-from lpjax.training import _resume
 from lpjax.training._evaluate import evaluate
 from lpjax.training._feed import feed
-from lpjax.training._fingerprint import check_fingerprint, fingerprint
 from lpjax.training._history import Record, Trained
 from lpjax.training._network import check_no_costs
 from lpjax.training._objective import Recipe
 from lpjax.training._placement import Placement
 from lpjax.training._processes import is_leader
 from lpjax.training._progress import progress_bar, show
-from lpjax.training._run import Run
 from lpjax.training._signals import HeldSignals
 from lpjax.training._state import Start
 from lpjax.training._stepper import Method, Stepper
+from lpjax.training._storage import _resume
+from lpjax.training._storage._fingerprint import check_fingerprint, fingerprint
+from lpjax.training._storage._run import Run
 from lpjax.training._task import classes_used
 
 

@@ -10,8 +10,8 @@ from lpjax.solvers import Auto, Solver
 from lpjax.training._fit import Plan, fit
 from lpjax.training._history import Trained
 from lpjax.training._objective import Recipe
-from lpjax.training._run import Run
 from lpjax.training._state import Start
+from lpjax.training._storage._run import Run
 
 
 def train(

@@ -1,8 +1,8 @@
 import pytest
 
 from lpjax import MGRIT, Auto, Serial
-from lpjax.cli._compose import choices, compose
-from lpjax.cli._library import Library
+from lpjax.cli._config._compose import choices, compose
+from lpjax.cli._config._library import Library
 
 LIBRARY = Library()
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from lpjax.cli import main
-from lpjax.cli._compose import choices, compose
+from lpjax.cli._config._compose import choices, compose
 from lpjax.data import Dataset, Examples
 from lpjax.layers import sparse_cross_entropy
 from lpjax.solvers import MGRIT, Serial

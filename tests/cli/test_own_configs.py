@@ -10,9 +10,9 @@ import pytest
 
 from lpjax import Serial, data, layers, models, training
 from lpjax.cli import main
-from lpjax.cli._compose import compose, to_yaml
-from lpjax.cli._library import Library
-from lpjax.cli._stored import stored_config
+from lpjax.cli._config._compose import compose, to_yaml
+from lpjax.cli._config._library import Library
+from lpjax.cli._config._stored import stored_config
 
 FILES = {
     "experiment/mine.yaml": """\

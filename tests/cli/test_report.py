@@ -7,7 +7,7 @@ import pytest
 from matplotlib.image import imread
 
 from lpjax.cli import main
-from lpjax.cli._compose import compose
+from lpjax.cli._config._compose import compose
 from lpjax.cli._folder import CommandRun
 from lpjax.training import Record, Run
 

@@ -2,7 +2,7 @@ import jax
 import pytest
 
 from lpjax.cli import _sweep, main
-from lpjax.cli._library import Library
+from lpjax.cli._config._library import Library
 
 TINY = ["solver=serial", "model.depth=2", "model.width=2", "train.steps=2", "train.progress=false"]
 

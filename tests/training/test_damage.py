@@ -10,9 +10,9 @@ import optax
 import pytest
 
 from lpjax.training import Run, load_params, train
-from lpjax.training._checkpoints import save_checkpoint
-from lpjax.training._checksum import checksums
 from lpjax.training._state import State
+from lpjax.training._storage._checkpoints import save_checkpoint
+from lpjax.training._storage._checksum import checksums
 from tests.training.resumable import assert_same, go
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from lpjax import data
 from lpjax.training import Run, train
-from lpjax.training._fingerprint import check_fingerprint, fingerprint
+from lpjax.training._storage._fingerprint import check_fingerprint, fingerprint
 from tests.training.resumable import DATASET, MODEL, OPTIMIZER, STEPS
 
 

@@ -18,10 +18,10 @@ from lpjax.data import peaks
 from lpjax.layers import Classifier, Dense, DenseStep
 from lpjax.models import ResNet
 from lpjax.training import Run, evaluate, load_params, load_state, train
-from lpjax.training._checkpoints import newest_checkpoint, save_checkpoint
 from lpjax.training._placement import Placement
 from lpjax.training._state import State
-from lpjax.training._stored_trees import filled
+from lpjax.training._storage._checkpoints import newest_checkpoint, save_checkpoint
+from lpjax.training._storage._stored_trees import filled
 from tests.training.resumable import DATASET, MODEL, assert_same, go, one_cycle, rows
 
 HERE = Path(__file__).parent

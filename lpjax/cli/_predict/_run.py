@@ -12,16 +12,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lpjax import Serial
+from lpjax.cli._config._schema import Config
+from lpjax.cli._config._stored import stored_config
 from lpjax.cli._memory import check_limits
 from lpjax.cli._own_data import encoding_of, stored_encoding
 from lpjax.cli._predict._predictor import Predictor
-from lpjax.cli._schema import Config
-from lpjax.cli._stored import stored_config
 from lpjax.data import Dataset, Encoding, Examples
 from lpjax.data._limits import check_fits
 from lpjax.training import load_params, load_state
 from lpjax.training._network import first_statistics, forward, has_statistics
-from lpjax.training._stored_trees import misfit
+from lpjax.training._storage._stored_trees import misfit
 
 _BATCH = 500
 _BYTE = (255.0,)

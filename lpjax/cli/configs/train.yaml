@@ -1,4 +1,4 @@
-# The keys, their types and their defaults are in lpjax/cli/_schema.
+# The keys, their types and their defaults are in lpjax/cli/_config/_schema.
 defaults:
   - data: peaks
   - model: dense

@@ -17,8 +17,8 @@ from lpjax.training._multilevel._level import Level
 from lpjax.training._multilevel._transfer import INTERPOLATIONS, resize_like
 from lpjax.training._multilevel._v_cycle import Correction, VCycle
 from lpjax.training._objective import Recipe
-from lpjax.training._run import Run
 from lpjax.training._state import Start
+from lpjax.training._storage._run import Run
 
 
 def mg_opt(

@@ -9,12 +9,12 @@ import optax
 from lpjax._checks import check_choice, check_count
 from lpjax.data import Dataset
 from lpjax.models import Model
-from lpjax.training._checkpoints import saved_steps
 from lpjax.training._history import Record, Trained
 from lpjax.training._loop import train
 from lpjax.training._multilevel._hierarchy import OptimizerFor, hierarchy, optimizer_for
 from lpjax.training._multilevel._transfer import INTERPOLATIONS, resize_like
-from lpjax.training._run import Run
+from lpjax.training._storage._checkpoints import saved_steps
+from lpjax.training._storage._run import Run
 
 
 def nested_iteration(

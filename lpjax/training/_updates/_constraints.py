@@ -12,7 +12,7 @@ import optax
 from jax import Array
 
 from lpjax._checks import check_positive
-from lpjax.training._per_array import leaf_keys, own_name, per_array
+from lpjax.training._updates._per_array import leaf_keys, own_name, per_array
 
 Axes = tuple[int, ...]
 # The ranks of one layer's weights. A locally connected one has a kernel at each (row, column).

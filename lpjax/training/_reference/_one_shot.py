@@ -11,7 +11,7 @@ import optax
 from jax import Array
 
 from lpjax.solvers import Gradient, value_and_grad
-from lpjax.training._compile import jit_per_shape
+from lpjax.training._reference._compile import jit_per_shape
 from lpjax.training._warm import evaluate_from, zero_result
 
 _STARTS = ("warm", "warm_from_zero", "cold")

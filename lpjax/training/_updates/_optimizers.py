@@ -10,7 +10,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from lpjax._checks import check_count
-from lpjax.training._quasi_newton import scale_by_bfgs, scale_by_lbfgs
+from lpjax.training._updates._quasi_newton import scale_by_bfgs, scale_by_lbfgs
 
 StepSize: TypeAlias = float | optax.Schedule | optax.GradientTransformation
 

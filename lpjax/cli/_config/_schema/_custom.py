@@ -11,7 +11,7 @@ from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
 from lpjax import layers, models
-from lpjax.cli._targets import bind, call
+from lpjax.cli._config._targets import bind, call
 from lpjax.data import Dataset
 
 

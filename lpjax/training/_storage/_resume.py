@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import jax
 
-from lpjax.training._checkpoints import Checkpoint
 from lpjax.training._placement import Placement
 from lpjax.training._state import Start, State, training_key
-from lpjax.training._stored_trees import filled, misfit, named_leaves
+from lpjax.training._storage._checkpoints import Checkpoint
+from lpjax.training._storage._stored_trees import filled, misfit, named_leaves
 
 
 @dataclasses.dataclass(frozen=True)

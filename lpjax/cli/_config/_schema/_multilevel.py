@@ -6,7 +6,7 @@ from typing import Any
 
 from lpjax import training
 from lpjax._checks import check_choice, check_count
-from lpjax.cli._schema._training import MOST_STEPS, OptimizerConfig
+from lpjax.cli._config._schema._training import MOST_STEPS, OptimizerConfig
 from lpjax.data import Dataset
 from lpjax.models import Model
 

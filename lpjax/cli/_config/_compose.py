@@ -7,9 +7,9 @@ from typing import Any, cast
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from lpjax.cli._arguments import flatten, key_of, value_of
-from lpjax.cli._library import CHOSEN, Library
-from lpjax.cli._schema import GROUPS, Config
+from lpjax.cli._config._arguments import flatten, key_of, value_of
+from lpjax.cli._config._library import CHOSEN, Library
+from lpjax.cli._config._schema import GROUPS, Config
 from lpjax.cli._suggest import did_you_mean, unknown_choice
 
 __all__ = ["as_tree", "choice_in", "choices", "compose", "key_of", "to_yaml"]

@@ -11,8 +11,8 @@ from hydra.core.config_store import ConfigStore
 from hydra.core.override_parser.types import Quote, QuotedString
 from omegaconf import OmegaConf
 
-from lpjax.cli._arguments import flatten
-from lpjax.cli._schema import GROUPS
+from lpjax.cli._config._arguments import flatten
+from lpjax.cli._config._schema import GROUPS
 from lpjax.cli._suggest import unknown_choice
 
 _CONFIGS = "lpjax.cli.configs"

@@ -10,7 +10,15 @@ import numpy as np
 import optax
 
 from lpjax._checks import check_count
-from lpjax.cli._targets import HARMLESS, TARGET, bind, call, check_arguments, instantiate, locate
+from lpjax.cli._config._targets import (
+    HARMLESS,
+    TARGET,
+    bind,
+    call,
+    check_arguments,
+    instantiate,
+    locate,
+)
 
 MOST_STEPS = 10**9  # Optax counts in 32 bits, and MG/Opt makes two updates in a step.
 _OWN_KEYS = ("learning_rate", "warmup", "clip_norm")

@@ -14,11 +14,11 @@ import jax
 import numpy as np
 import orbax.checkpoint as ocp
 
-from lpjax.training._checksum import checksums
 from lpjax.training._placement import Placement, leaf_name
 from lpjax.training._processes import is_leader, largest
 from lpjax.training._state import State
-from lpjax.training._stored_trees import named_leaves, storable, tuple_names, with_tuples
+from lpjax.training._storage._checksum import checksums
+from lpjax.training._storage._stored_trees import named_leaves, storable, tuple_names, with_tuples
 
 FORMAT_VERSION = 2
 _READABLE = (1, 2)

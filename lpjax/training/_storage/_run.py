@@ -11,12 +11,12 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from lpjax.training import _checkpoints, _files
-from lpjax.training._checkpoints import Checkpoint
 from lpjax.training._history import Record
 from lpjax.training._placement import Placement
 from lpjax.training._processes import is_leader
 from lpjax.training._state import State
+from lpjax.training._storage import _checkpoints, _files
+from lpjax.training._storage._checkpoints import Checkpoint
 
 _CONFIG, _METRICS, _SUMMARY = "config.yaml", "metrics.csv", "summary.json"
 

@@ -155,7 +155,7 @@ class FlaxConfig:
     dropout: float = 0.05
 
     def build(self, dataset: Dataset) -> models.Model:
-        from lpjax.cli._schema._flax_block import MLP
+        from lpjax.cli._config._schema._flax_block import MLP
         from lpjax.flax import LinenLayer
 
         if not 0 <= self.dropout < 1:

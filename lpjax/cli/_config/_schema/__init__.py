@@ -5,10 +5,10 @@ To add an option to a group, write its dataclass in the group's module and list 
 
 from typing import Any
 
-from lpjax.cli._schema import _custom, _data, _models, _solvers
-from lpjax.cli._schema._config import Config
-from lpjax.cli._schema._models import DenseConfig
-from lpjax.cli._schema._training import OptimizerConfig
+from lpjax.cli._config._schema import _custom, _data, _models, _solvers
+from lpjax.cli._config._schema._config import Config
+from lpjax.cli._config._schema._models import DenseConfig
+from lpjax.cli._config._schema._training import OptimizerConfig
 
 GROUPS: dict[str, tuple[Any, ...]] = {
     "data": _data.OPTIONS,

@@ -7,11 +7,11 @@ from typing import Any
 
 from omegaconf import OmegaConf
 
-from lpjax.cli._arguments import ALLOW_CODE, flatten, key_of, split
-from lpjax.cli._compose import as_tree, choice_in, compose
-from lpjax.cli._library import Library
-from lpjax.cli._schema import GROUPS, Config
-from lpjax.cli._targets import HARMLESS, import_from, targets
+from lpjax.cli._config._arguments import ALLOW_CODE, flatten, key_of, split
+from lpjax.cli._config._compose import as_tree, choice_in, compose
+from lpjax.cli._config._library import Library
+from lpjax.cli._config._schema import GROUPS, Config
+from lpjax.cli._config._targets import HARMLESS, import_from, targets
 
 # These say how the processes of one launch find each other, so the next launch says it anew.
 _LAUNCH = ("coordinator", "process_id", "cluster")

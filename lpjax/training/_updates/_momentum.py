@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 
 from lpjax._checks import check_count, check_positive
 from lpjax.layers._regularisers import BIAS_NAMES
-from lpjax.training._per_array import REQUIRED, leaf_keys, own_name, per_array
+from lpjax.training._updates._per_array import REQUIRED, leaf_keys, own_name, per_array
 
 
 class MomentumState(NamedTuple):

@@ -6,9 +6,9 @@ from typing import Any
 from omegaconf import MISSING
 
 from lpjax._checks import check_choice, check_count
+from lpjax.cli._config._schema._multilevel import MultilevelConfig
+from lpjax.cli._config._schema._training import OptimizerConfig, TrainConfig
 from lpjax.cli._mesh import MOST_DEVICES
-from lpjax.cli._schema._multilevel import MultilevelConfig
-from lpjax.cli._schema._training import OptimizerConfig, TrainConfig
 
 
 @dataclass

@@ -17,9 +17,15 @@ from jax.sharding import Mesh
 from lpjax import formats
 from lpjax.formats import Config, Row
 from lpjax.solvers import Solution
-from lpjax.training._compile import jit_per_shape
-from lpjax.training._one_shot import Iterate, one_shot
-from lpjax.training._optimizers import backtracking, bfgs, lbfgs, one_over_k, steepest_descent
+from lpjax.training._reference._compile import jit_per_shape
+from lpjax.training._reference._one_shot import Iterate, one_shot
+from lpjax.training._updates._optimizers import (
+    backtracking,
+    bfgs,
+    lbfgs,
+    one_over_k,
+    steepest_descent,
+)
 from lpjax.training._warm import evaluate_from, zero_result
 
 _HISTORY, _PREDICTIONS = "optim.dat", "classprediction.dat"

@@ -1,0 +1,1 @@
+"""From arguments, config files and stored runs to a checked `Config`."""

@@ -1,0 +1,1 @@
+"""Training as LayerParallelLearning, the C++ reference code, does it."""

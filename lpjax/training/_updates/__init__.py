@@ -1,0 +1,1 @@
+"""Optimisers and constraints, as optax transformations."""
