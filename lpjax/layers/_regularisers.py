@@ -66,8 +66,10 @@ def _half_square_of_changes(w: Array) -> Array:
 
 
 def _changes_backward(w: Array, g: Array) -> tuple[Array]:
-    changes, others = w[1:] - w[:-1], [(0, 0)] * (w.ndim - 1)
-    return (g * (jnp.pad(changes, [(1, 0), *others]) - jnp.pad(changes, [(0, 1), *others])),)
+    if len(w) < 2:
+        return (jnp.zeros_like(w),)
+    changes = w[1:] - w[:-1]
+    return (g * jnp.concatenate([-changes[:1], changes[:-1] - changes[1:], changes[-1:]]),)
 
 
 _half_square_of_changes.defvjp(lambda w: (_half_square_of_changes(w), w), _changes_backward)
