@@ -1,3 +1,4 @@
+import gc
 import os
 
 import jax
@@ -11,6 +12,8 @@ QUICK_COMPILATION = [
     *["--xla_cpu_use_fusion_emitters=false"] * (jax.__version_info__ < (0, 11)),
 ]
 os.environ.setdefault("XLA_FLAGS", " ".join(QUICK_COMPILATION))
+# Tracing makes many small objects, and JAX does work of its own at every collection.
+gc.set_threshold(50_000, 20, 20)
 
 # Eight virtual devices check the sharded solver; float64 lets tests compare to 1e-10.
 jax.config.update("jax_num_cpu_devices", 8)

@@ -9,6 +9,7 @@ import jax
 import pytest
 
 from docs import build_api
+from tests.formats.tiny import write_problem
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -22,11 +23,12 @@ def blocks(page):
     return re.findall(r"```python\n(.*?)```", text_of(page), re.DOTALL)
 
 
-@pytest.mark.parametrize("page", filter(blocks, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: page.name)
 def test_examples_run(page, tmp_path, monkeypatch):
     script = types.ModuleType("example")
     monkeypatch.setitem(sys.modules, script.__name__, script)  # where dataclasses look for it
     monkeypatch.chdir(tmp_path)
+    write_problem(tmp_path).rename("peaks.cfg")  # a reader of reference-code.md has one
     with jax.enable_x64(False):  # as for a reader
         exec(compile("\n".join(blocks(page)), str(page), "exec"), vars(script))
 

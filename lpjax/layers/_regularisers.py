@@ -24,8 +24,8 @@ def time_derivative(tree: Any, dt: ArrayLike) -> Array:
         if jnp.ndim(leaf) == 0:
             name = jax.tree_util.keystr(path)
             raise ValueError(f"every leaf needs the layers on axis 0, but tree{name} is a scalar")
-    total = _sum_over_weights(_half_square_of_changes, tree)
-    return total / jnp.asarray(dt, total.dtype) ** 2
+    total = _sum_over_weights(_square_of_changes, tree)
+    return total / (2 * jnp.asarray(dt, total.dtype) ** 2)
 
 
 def l1_penalty(tree: Any, strength: ArrayLike = 1.0) -> Array:
@@ -60,19 +60,9 @@ def _half_square(w: Array) -> Array:
 _half_square.defvjp(lambda w: (_half_square(w), w), lambda w, g: (g * w,))
 
 
-@jax.custom_vjp
-def _half_square_of_changes(w: Array) -> Array:
-    return _half_square(w[1:] - w[:-1])
-
-
-def _changes_backward(w: Array, g: Array) -> tuple[Array]:
-    if len(w) < 2:
-        return (jnp.zeros_like(w),)
-    changes = w[1:] - w[:-1]
-    return (g * jnp.concatenate([-changes[:1], changes[:-1] - changes[1:], changes[-1:]]),)
-
-
-_half_square_of_changes.defvjp(lambda w: (_half_square_of_changes(w), w), _changes_backward)
+def _square_of_changes(w: Array) -> Array:
+    # Left to autodiff. A rule as fast as it has to concatenate, which unshards the layers.
+    return jnp.sum(jnp.diff(w, axis=0) ** 2)
 
 
 @jax.custom_vjp

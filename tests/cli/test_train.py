@@ -86,7 +86,7 @@ def test_help_shows_the_keys_and_writes_nothing(tmp_path, monkeypatch, capsys):
         ("experiment=cifar", "Choose from convnet, fashion_mnist, flax, gru, indian_pines"),
         ("experiment=peeks", "Did you mean 'peaks'?"),
         ("model.dept=8", "Did you mean 'model.depth'?"),
-        ("steps=5", "Did you mean 'train.steps'?"),
+        ("steps=5", "Did you mean 'multilevel.steps' or 'train.steps'?"),
         ("model.batch_size=5", "Did you mean 'train.batch_size'?"),
         ("solver.microbatches=2", "It belongs to solver=pipeline"),
         ("optimizer.learning_rat=1", "Did you mean 'optimizer.learning_rate'?"),

@@ -67,7 +67,7 @@ def plain_loop(model, params, x):
     dt, (sets,) = END / model.steps, params.values()
     times = dt * (np.arange(model.steps)[:, None] + [0, 0.5, 1])
     if model.weights == "spline":
-        shares = scipy_spline(np.eye(len(sets["b"])), model.degree)(times)
+        shares = scipy_spline(np.eye(len(sets["b"])), 3)(times)
     elif model.weights == "shared":
         sets, shares = jax.tree.map(lambda x: x[None], sets), np.ones((model.steps, 3, 1))
     else:

@@ -169,7 +169,7 @@ def working_values(layer: Any, before: Shape, after: Shape) -> int:
 
 def precision(params: Any) -> np.dtype:
     """float64 if any weight is, and else float32."""
-    wide = any(np.result_type(leaf) == np.float64 for leaf in jax.tree.leaves(params))
+    wide = any(np.asarray(leaf).dtype == np.float64 for leaf in jax.tree.leaves(params))
     return np.dtype(np.float64 if wide else np.float32)
 
 
