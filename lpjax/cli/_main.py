@@ -84,5 +84,5 @@ def _repeat_lost_interrupt(lost: "sys.UnraisableHookArgs") -> None:
     """Python drops a Ctrl-C that lands in JAX's garbage-collector callback, so send it again."""
     if isinstance(lost.exc_value, KeyboardInterrupt):
         threading.Timer(0.05, _thread.interrupt_main, [signal_of(lost.exc_value)]).start()
-    elif str(lost.exc_value) != "Event loop is closed":  # Orbax's other writes, after one failed.
+    elif str(lost.exc_value) != "Event loop is closed":  # Shards still read after one failed.
         sys.__unraisablehook__(lost)

@@ -1,7 +1,9 @@
 """Corrupt files, a full disk and diverged weights leave the last good checkpoint usable."""
 
+import contextlib
 import resource
 import shutil
+import sys
 
 import chex
 import jax.numpy as jnp
@@ -59,17 +61,34 @@ def test_checksums_see_swaps_and_pairs_of_signs():
     assert len(set(checksums(dict(enumerate(variants))).values())) == len(variants)
 
 
-# Writes that are still under way outlive Orbax's event loop.
-@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+@contextlib.contextmanager
+def files_of_at_most(size):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
+def test_no_write_outlives_a_failed_save(tmp_path, monkeypatch):
+    lost = []  # A write that ends after the save finds its event loop closed.
+    monkeypatch.setattr(sys, "unraisablehook", lambda late: lost.append(str(late.exc_value)))
+    rng = np.random.default_rng(0)
+    params = [jnp.asarray(rng.normal(size=size)) for size in [8, 4000] * 10]
+    state = State(params, (), jnp.int32(1), {}, None)
+    for size in [60, 300, 1000, 20_000] * 3:  # Each stops another of the files first.
+        with pytest.raises((OSError, ValueError), match="too large"), files_of_at_most(size):
+            save_checkpoint(tmp_path, 1, state, {})
+        assert not list(tmp_path.glob("checkpoints/*"))
+    assert "Event loop is closed" not in lost
+
+
 def test_full_disk_keeps_the_previous_checkpoint(killed, uninterrupted):
     class Cramped(Run):
         def save(self, *args):
-            limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-            resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
-            try:
+            with files_of_at_most(1000):
                 super().save(*args)
-            finally:
-                resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
     message = r"Cannot write the checkpoint of step 12 .*too large.* step 8 is intact"
     with pytest.raises(OSError, match=message):

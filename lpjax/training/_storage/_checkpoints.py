@@ -18,6 +18,7 @@ from lpjax.training._placement import Placement, leaf_name
 from lpjax.training._processes import is_leader, largest
 from lpjax.training._state import State
 from lpjax.training._storage._checksum import checksums
+from lpjax.training._storage._handlers import tree_handler
 from lpjax.training._storage._stored_trees import named_leaves, storable, tuple_names, with_tuples
 
 FORMAT_VERSION = 2
@@ -61,8 +62,11 @@ def save_checkpoint(run: Path, step: int, state: State, notes: dict[str, Any]) -
         "checksums": checksums(named_leaves(arrays)),
     }
     folder = checkpoint_folder(run)
+    handlers = ocp.handlers.DefaultCheckpointHandlerRegistry()
+    handlers.add("default", ocp.args.PyTreeSave, tree_handler())
     try:
-        with ocp.Checkpointer(ocp.CompositeCheckpointHandler()) as checkpointer:
+        handler = ocp.CompositeCheckpointHandler(handler_registry=handlers)
+        with ocp.Checkpointer(handler) as checkpointer:
             checkpointer.save(
                 folder / str(step),
                 ocp.args.Composite(default=ocp.args.PyTreeSave(arrays)),
@@ -125,7 +129,7 @@ def _read(run: Path, step: int, placement: Placement | None) -> Checkpoint:
             f"{' and '.join(map(str, _READABLE))}. Use the lpjax that wrote it."
         )
     # The bare handler never waits for other processes, which may have failed to read their part.
-    with contextlib.closing(ocp.PyTreeCheckpointHandler()) as handler:
+    with contextlib.closing(tree_handler()) as handler:
         with _as_damage(name, placement):
             crc32 = notes.pop("crc32", None)
             if notes != {"format_version": 1} and crc32 != _crc32(notes):
