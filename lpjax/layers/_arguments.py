@@ -5,13 +5,12 @@ from collections.abc import Sequence
 from numbers import Real
 from typing import Any
 
-import jax
 import jax.numpy as jnp
-import numpy as np
-from jax import Array, lax
+from jax import Array
 from jax.typing import ArrayLike
 
-from lpjax._checks import check_count
+from lpjax._checks import check_count, check_flags
+from lpjax._varying import vary, varying_axes
 from lpjax.layers._protocols import Shape
 
 Pair = int | tuple[int, int]
@@ -22,13 +21,6 @@ def as_constant(name: str, value: object) -> float:
     if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value):
         raise ValueError(f"{name} must be a finite number, not an array or tracer, got {value!r}")
     return float(value)
-
-
-def check_flags(**flags: object) -> None:
-    """Raise unless each is a boolean, 0 or 1. Any string, such as "no", would pass for True."""
-    for name, value in flags.items():
-        if not isinstance(value, int | np.bool_) or value not in (0, 1):
-            raise ValueError(f"{name} must be True or False, got {value!r}")
 
 
 def is_float(leaf: Any) -> bool:
@@ -77,12 +69,7 @@ def vary_alike(*arrays: Array) -> list[Array]:
     A custom VJP must give cotangents of its arguments' types. Casting first leaves the sum over
     devices, which a replicated argument needs, to the transpose of the cast.
     """
-    varying = [jax.typeof(array).manual_axis_type.varying for array in arrays]
-    union = frozenset().union(*varying)
-    return [
-        array if axes == union else lax.pcast(array, tuple(sorted(union - axes)), to="varying")
-        for array, axes in zip(arrays, varying, strict=True)
-    ]
+    return vary(list(arrays), varying_axes(arrays))
 
 
 def widen(x: Array) -> Array:

@@ -12,8 +12,8 @@ import numpy as np
 from jax import Array
 from numpy.typing import NDArray
 
-from lpjax._checks import check_count, check_positive
-from lpjax.layers._arguments import check_flags, is_float
+from lpjax._checks import check_count, check_flags, check_positive
+from lpjax.layers._arguments import is_float
 from lpjax.layers._check_subject import as_function, rounds_arrays
 from lpjax.layers._protocols import Shape
 

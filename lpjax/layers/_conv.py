@@ -7,7 +7,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
-from lpjax.layers._arguments import Pair, check_flags
+from lpjax._checks import check_flags
+from lpjax.layers._arguments import Pair
 from lpjax.layers._correlate import correlate
 from lpjax.layers._sliding import Padding, Sliding, slide
 from lpjax.layers._weights import (

@@ -12,7 +12,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
-from lpjax.layers._arguments import as_constant, as_floats, check_flags, draw_key, vary_alike
+from lpjax._checks import check_flags
+from lpjax.layers._arguments import as_constant, as_floats, draw_key, vary_alike
 from lpjax.layers._neurons import affine, relu
 from lpjax.layers._protocols import Params, Shape
 

@@ -9,7 +9,7 @@ from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
 from lpjax import layers, solvers
-from lpjax._checks import check_choice, check_count
+from lpjax._checks import check_choice, check_count, check_flags
 from lpjax.layers._protocols import Shape
 from lpjax.models._model import AUTO, Solve
 from lpjax.models._penalty import weighted
@@ -103,8 +103,7 @@ class GRU:
     def __post_init__(self) -> None:
         for name in ("hidden", "classes", "layers"):
             check_count(name, getattr(self, name))
-        if not isinstance(self.implicit, bool):
-            raise ValueError(f"implicit must be True or False, got {self.implicit!r}")
+        check_flags(implicit=self.implicit)
         check_choice("pool", self.pool, _POOLS)
 
     def init(

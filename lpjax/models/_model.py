@@ -49,3 +49,7 @@ class Model(Protocol):
         self, params: Any, *, tikhonov: ArrayLike = 0.0, time_derivative: ArrayLike = 0.0
     ) -> Array:
         """Return the weighted penalties on the weights' size and on their change with depth."""
+
+
+def has_mesh(solver: Solver, adjoint: Solver | None) -> bool:
+    return any(each is not None and each.mesh is not None for each in (solver, adjoint))

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import jax
@@ -11,6 +11,7 @@ from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
 from lpjax import layers, solvers
+from lpjax._checks import check_count
 from lpjax.models._model import AUTO, Solve
 from lpjax.models._parts import check_depth
 from lpjax.models._penalty import weighted
@@ -34,8 +35,7 @@ class ResNet:
         _check_part("opening", self.opening, "init", "output_shape", "apply")
         _check_part("step", self.step, "init", "apply")
         _check_part("head", self.head, "init", "output_shape", "apply")
-        if isinstance(self.depth, bool) or not isinstance(self.depth, Integral) or self.depth < 1:
-            raise ValueError(f"depth must be an integer of at least 1, got {self.depth!r}")
+        check_count("depth", self.depth)
         if not isinstance(self.t_final, Real) or not 0 < self.t_final < math.inf:
             raise ValueError(f"t_final must be a positive, finite number, got {self.t_final!r}")
 

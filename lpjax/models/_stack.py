@@ -10,8 +10,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike, DTypeLike
 
 from lpjax import layers, solvers
-from lpjax._checks import check_count, check_positive
-from lpjax.layers._arguments import check_flags
+from lpjax._checks import check_count, check_flags, check_positive
 from lpjax.models import _parts
 from lpjax.models._model import AUTO, Solve
 from lpjax.models._penalty import penalty_of, weighted

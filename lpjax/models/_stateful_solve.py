@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from lpjax.models._model import Solve
+from lpjax.models._model import Solve, has_mesh
 from lpjax.solvers import Solution, Solver
 
 # (weights, statistics, u, dt) -> (next u, next statistics). Keys come in with the weights.
@@ -55,7 +55,6 @@ def solve_stateful(
         return step(layer[0], layer[1], u, dt)[1]
 
     # A loop stays in a CPU's cache, but could not be split over devices.
-    sharded = any(s is not None and s.mesh is not None for s in (solver, adjoint))
-    looped = jax.default_backend() == "cpu" and not sharded
+    looped = jax.default_backend() == "cpu" and not has_mesh(solver, adjoint)
     each = functools.partial(lax.map, next_state) if looped else jax.vmap(next_state)
     return solution, lax.stop_gradient(each(lax.stop_gradient((layers, inputs))))

@@ -12,9 +12,9 @@ from jax import Array, lax
 from jax.typing import ArrayLike, DTypeLike
 
 from lpjax import layers, solvers
-from lpjax._checks import check_count, check_positive
+from lpjax._checks import check_count, check_flags, check_positive
 from lpjax.layers._protocols import Shape
-from lpjax.models._model import AUTO, Solve
+from lpjax.models._model import AUTO, Solve, has_mesh
 from lpjax.models._penalty import weighted
 from lpjax.models._transformer_block import Block, init_block, init_norm, normal
 
@@ -61,8 +61,7 @@ class Transformer:
         if self.t_final is not None:
             check_positive("t_final", self.t_final)
         check_positive("epsilon", self.epsilon)
-        if not isinstance(self.tied, bool):
-            raise ValueError(f"tied must be True or False, got {self.tied!r}")
+        check_flags(tied=self.tied)
         if not isinstance(self.dropout, Real) or not 0 <= self.dropout < 1:
             raise ValueError(f"dropout must be at least 0 and below 1, got {self.dropout!r}")
         if not isinstance(self.buffer, tuple | list) or len(self.buffer) != 2:
@@ -150,8 +149,7 @@ class Transformer:
         u = serially(embedded.transpose(2, 0, 1), 0, start)
         t_final = None if self.t_final is None else dt * (stop - start)
         # A pipeline splits axis 0, so on a mesh the state goes from block to block batch first.
-        has_mesh = any(s is not None and s.mesh is not None for s in (solver, adjoint))
-        swap = functools.partial(jnp.swapaxes, axis1=0, axis2=int(has_mesh))
+        swap = functools.partial(jnp.swapaxes, axis1=0, axis2=int(has_mesh(solver, adjoint)))
         solution = solve(
             lambda p, u, dt: swap(block.step(p, swap(u), dt)),
             blocks(start, stop),

@@ -12,8 +12,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from lpjax._varying import varying_axes
 from lpjax.solvers._chain import Chain, Schedule, indices, repeat
-from lpjax.solvers._devices import varying_axes
 from lpjax.solvers._forward import Forward, Trail
 from lpjax.solvers._state import (
     Index,

@@ -52,9 +52,13 @@ def summed(chain: Chain, span: int) -> Advance:
         total = total_increment(
             lambda j: step(i * span + j, state), span, state, chain.schedule.vectorize
         )
-        return [u if t is None else u + t for u, t in zip(state, total, strict=True)]
+        return incremented(state, total)
 
     return advance
+
+
+def incremented(state: Leaves, increments: list[Array | None]) -> Leaves:
+    return [u if t is None else u + t for u, t in zip(state, increments, strict=True)]
 
 
 def total_increment(

@@ -10,24 +10,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
+from lpjax._varying import vary, varying_axes
 from lpjax.solvers._state import Index, PyTree, is_continuous, select, zeros_like
 from lpjax.solvers._wire import transmit
-
-
-def varying_axes(tree: PyTree) -> frozenset[Hashable]:
-    """The axes of an enclosing `shard_map` along which some leaf may differ."""
-    types = (jax.typeof(x).manual_axis_type for x in jax.tree.leaves(tree))
-    return frozenset().union(*(t.varying for t in types))
-
-
-def vary(tree: PyTree, axes: Iterable[Hashable]) -> PyTree:
-    """Mark every leaf as varying along `axes`, as loop carries and cotangents must be."""
-
-    def cast(x: Array) -> Array:
-        missing = tuple(sorted(frozenset(axes) - varying_axes(x), key=str))
-        return lax.pcast(x, missing, to="varying") if missing else x
-
-    return jax.tree.map(cast, tree)
 
 
 def manual_axes() -> tuple[Hashable, ...]:

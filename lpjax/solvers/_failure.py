@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from lpjax._varying import vary, varying_axes
 from lpjax.solvers._chain import Chain, indices
-from lpjax.solvers._devices import vary, varying_axes
 from lpjax.solvers._interface import Progress
 from lpjax.solvers._state import Index, Leaves, select, zeros_like
 

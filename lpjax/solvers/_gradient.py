@@ -10,8 +10,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.extend import core
 
+from lpjax._varying import vary, varying_axes
 from lpjax.solvers import _display
-from lpjax.solvers._devices import vary, varying_axes
 from lpjax.solvers._inputs import Structure
 from lpjax.solvers._layout import Layout
 from lpjax.solvers._problem import Problem, assemble

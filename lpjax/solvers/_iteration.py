@@ -6,9 +6,9 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from lpjax._varying import vary, varying_axes
 from lpjax.solvers._chain import Chain, indices
 from lpjax.solvers._cycle import Hierarchy, Iterate
-from lpjax.solvers._devices import vary, varying_axes
 from lpjax.solvers._interface import Progress
 from lpjax.solvers._residual import RELATIVE_NORMS, residual, rounding_level
 from lpjax.solvers._state import Leaves

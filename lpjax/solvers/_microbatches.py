@@ -23,6 +23,7 @@ class Split:
     """Micro-batch `m` holds every `count`-th example, so that a sharded batch stays sharded.
 
     Copies of the last example fill the gaps. Leaves with no batch axis are in every micro-batch.
+    With a count of 1 the state stays as it is, without an axis of micro-batches.
     """
 
     count: int
@@ -51,7 +52,7 @@ class Split:
                 x.reshape(self.part, self.count, *x.shape[1:]).swapaxes(0, 1), 1, axes
             )
 
-        return list(map(split, state, self.batched, self.splits))
+        return state if self.count == 1 else list(map(split, state, self.batched, self.splits))
 
     def together(self, stacks: Leaves) -> Leaves:
         def join(x: Array, batched: bool, axes: Any) -> Array:
@@ -60,7 +61,11 @@ class Split:
             x = split_over(x, 1, None).swapaxes(0, 1)
             return split_over(x.reshape(self.count * self.part, *x.shape[2:])[: self.size], 0, axes)
 
-        return list(map(join, stacks, self.batched, self.splits))
+        return stacks if self.count == 1 else list(map(join, stacks, self.batched, self.splits))
+
+    def each_together(self, states: Leaves) -> Leaves:
+        """`together` for the states of all the layers."""
+        return states if self.count == 1 else jax.vmap(self.together)(states)
 
 
 def _shard_length(x: Array) -> int:

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 from jax import lax
 from jax.sharding import Mesh
 
+from lpjax._varying import vary, varying_axes
 from lpjax.solvers import _options
 from lpjax.solvers._chain import Chain, indices
-from lpjax.solvers._devices import vary, varying_axes
 from lpjax.solvers._interface import Outcome, Progress
 from lpjax.solvers._residual import residual_dtype
 from lpjax.solvers._serial import ExactMethod, sweep

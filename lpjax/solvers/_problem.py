@@ -10,11 +10,12 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.sharding import Mesh
 
+from lpjax._varying import vary, varying_axes
 from lpjax.solvers import _inputs, _warm_start
 from lpjax.solvers._chain import indices
 from lpjax.solvers._coarse import stand_in
 from lpjax.solvers._derivatives import refuse_forward_mode
-from lpjax.solvers._devices import Ring, distribute, manual_axes, unsplit, vary, varying_axes
+from lpjax.solvers._devices import Ring, distribute, manual_axes, unsplit
 from lpjax.solvers._interface import Progress, Solver
 from lpjax.solvers._layout import Layout, common_mesh, lay_out
 from lpjax.solvers._microbatches import Split
@@ -135,20 +136,17 @@ class Problem:
             layers = [jnp.pad(x, [(0, padding)] + [(0, 0)] * (x.ndim - 1)) for x in unsplit(layers)]
         probe_points, probe_progress = probe or (None, None)
         split = Split.of(state, self.layout.microbatches)
-        if split.count > 1:
-            state = split.apart(state)
         (states, points), (final, progress) = distribute(
             self._on_device,
             self.mesh,
             self.axis,
             split=(layers, guesses, probe_points),
-            shared=(state, dt, first_layer, probe_progress),
+            shared=(split.apart(state), dt, first_layer, probe_progress),
         )
         states, points = unsplit((states, points))
-        if split.count > 1:
-            final, states = split.together(final), states and jax.vmap(split.together)(states)
+        final = split.together(final)
         if states is not None:
-            pairs = zip(rows(states, slice(depth)), final, strict=True)
+            pairs = zip(rows(split.each_together(states), slice(depth)), final, strict=True)
             states = self.step.state.build([jnp.concatenate([xs, x[None]]) for xs, x in pairs])
         report = lax.stop_gradient(Report(points, progress))
         return assemble(self.step.state.build(final), states, report, self.layout, backward=False)

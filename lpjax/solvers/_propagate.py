@@ -9,8 +9,9 @@ import jax
 import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero, custom_vjp_primal_tree_values
 
+from lpjax._varying import vary, varying_axes
 from lpjax.solvers._adjoint import adjoint_of
-from lpjax.solvers._devices import Ring, vary, varying_axes
+from lpjax.solvers._devices import Ring
 from lpjax.solvers._forward import Forward, Trail
 from lpjax.solvers._interface import Outcome, Progress
 from lpjax.solvers._layout import Layout

@@ -7,10 +7,10 @@ few layers on every device, and one sum over the devices.
 
 from jax import lax
 
+from lpjax._varying import vary, varying_axes
 from lpjax.solvers._chain import Chain, indices
-from lpjax.solvers._coarse import total_increment
+from lpjax.solvers._coarse import incremented, total_increment
 from lpjax.solvers._cycle import Sweep
-from lpjax.solvers._devices import vary, varying_axes
 from lpjax.solvers._state import Index, Leaves, PyTree, add, row, select, stacked_zeros
 
 
@@ -35,8 +35,9 @@ def spread_sweep(chain: Chain, span: int) -> Sweep:
         def advance(holder: Index, state: Leaves, i: Index) -> tuple[Leaves, PyTree]:
             shares = own_increment(holder, i, state), ring.only_at(holder, row(forcing, i))
             total, term = vary(ring.total(shares), varying_axes(state))
-            image = [u if t is None else u + t for u, t in zip(state, total, strict=True)]
-            return add(image, term), (add(image, term), image)
+            image = incremented(state, total)
+            point = add(image, term)
+            return point, (point, image)
 
         def block(carry: PyTree, holder: Index) -> tuple[PyTree, None]:
             state, kept = carry

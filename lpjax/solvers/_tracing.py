@@ -13,8 +13,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from lpjax._varying import vary, varying_axes
 from lpjax.solvers._coupling import coupling
-from lpjax.solvers._devices import unsplit, vary, varying_axes
+from lpjax.solvers._devices import unsplit
 from lpjax.solvers._inputs import Structure, flatten, strongly_typed
 from lpjax.solvers._microbatches import Split
 from lpjax.solvers._state import Leaves, PyTree, row

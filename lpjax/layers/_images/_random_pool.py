@@ -9,8 +9,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike, DTypeLike
 
-from lpjax._checks import check_choice
-from lpjax.layers._arguments import Pair, check_flags, draw_key, vary_alike, widen
+from lpjax._checks import check_choice, check_flags
+from lpjax.layers._arguments import Pair, draw_key, vary_alike, widen
 from lpjax.layers._images._arguments import as_images
 from lpjax.layers._images._pooling import Pool, average
 from lpjax.layers._images._windows import Grid, along, pool_grid

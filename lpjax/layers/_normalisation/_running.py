@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import DTypeLike
 
-from lpjax._checks import check_positive
-from lpjax.layers._arguments import as_constant, check_flags, widen
+from lpjax._checks import check_flags, check_positive
+from lpjax.layers._arguments import as_constant, widen
 from lpjax.layers._normalisation._batch_norm import (
     PostOps,
     as_post_ops,

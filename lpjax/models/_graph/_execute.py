@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import jax
 from jax import Array, lax
 
-from lpjax.layers._arguments import check_flags
+from lpjax._checks import check_flags
 from lpjax.models import _parts
 from lpjax.models._graph._nodes import Input, Node, report
 from lpjax.models._graph._placement import Placement

@@ -10,7 +10,7 @@ from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
 from lpjax import solvers
-from lpjax.layers._arguments import check_flags
+from lpjax._checks import check_flags
 from lpjax.models import _parts
 from lpjax.models._graph import _sharing, _wiring
 from lpjax.models._graph._execute import execute

@@ -10,8 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, Device, lax
 
-from lpjax._checks import check_choice
-from lpjax.layers._arguments import check_flags
+from lpjax._checks import check_choice, check_flags
 from lpjax.models import _parts
 
 
