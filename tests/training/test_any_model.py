@@ -16,8 +16,8 @@ from lpjax.layers import Dense
 from lpjax.models import Cost, Graph, Node, Sequential
 from lpjax.training import Run, evaluate, load_state, train
 
-RANDOM = np.random.default_rng(0)
-INPUTS, TARGETS = RANDOM.normal(size=(2, 12, 3)).astype(np.float32)
+RNG = np.random.default_rng(0)
+INPUTS, TARGETS = RNG.normal(size=(2, 12, 3)).astype(np.float32)
 VALUES = Dataset(*[Examples(INPUTS, TARGETS, "values")] * 2, 3)
 QUIET = {"progress": False}
 
@@ -89,7 +89,7 @@ def test_outputs_that_would_broadcast_are_refused():
 
 
 def test_tokens_are_scored_at_every_position():
-    inputs, labels = RANDOM.integers(3, size=(2, 7, 4))
+    inputs, labels = RNG.integers(3, size=(2, 7, 4))
     tokens = Examples(inputs, labels, "tokens")
     _, (record,) = train(Table(), Dataset(tokens, tokens, 3), optax.sgd(0.0), steps=1, **QUIET)
     right = np.mean(inputs == labels)
