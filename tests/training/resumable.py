@@ -1,7 +1,8 @@
-"""A small run with everything that a checkpoint has to hold. As a script, it trains in a folder."""
+"""A small run with everything that a checkpoint has to hold. As a script, `test_kills` runs it."""
 
 import csv
 import functools
+import signal
 import sys
 
 import chex
@@ -59,7 +60,14 @@ def assert_same(trained, folder, expected, expected_folder):
     assert (folder / "summary.json").exists()
 
 
+def stop_inside_saves(event, arguments):
+    """However late the watching process wakes, this one has not got past its next save."""
+    if event == "os.rename" and "orbax-checkpoint-tmp" in str(arguments[0]):
+        signal.raise_signal(signal.SIGSTOP)
+
+
 if __name__ == "__main__":
+    sys.addaudithook(stop_inside_saves)
     jax.config.update("jax_enable_x64", True)
     go(sys.argv[1], checkpoint_every=2)
     sys.stdin.read()  # Wait to be killed.

@@ -41,9 +41,9 @@ def freeze_at_random_moments(process, folder):
     for moment, step in enumerate(np.sort(random.integers(1, STEPS - 1, MOMENTS))):
         while logged(folder) < step:
             run_for(process, 0.005 if logged(folder) else 0.1)
+        run_for(process, random.uniform(0, 0.03))
         while moment % 4 == 3 and not is_saving(folder) and logged(folder) < STEPS:
             run_for(process, 0.002)
-        run_for(process, random.uniform(0, 0.03))
         yield
 
 
