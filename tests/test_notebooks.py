@@ -40,7 +40,9 @@ def test_it_runs_and_shows_what_is_stored(path, monkeypatch):
     with tempfile.TemporaryDirectory() as folder:
         monkeypatch.setenv("IPYTHONDIR", folder)
         config = Config({"KernelManager": {"transport": "ipc", "ip": f"{folder}/kernel"}})
-        client = NotebookClient(notebook, config=config, timeout=600, startup_timeout=300)
+        # By default, outputs that come 4 seconds after their cell has ended are dropped.
+        patience = {"timeout": 600, "startup_timeout": 300, "iopub_timeout": 300}
+        client = NotebookClient(notebook, config=config, **patience)
         client.execute(cwd=folder)
     assert rich_outputs(notebook) == rich_outputs(stored)
 

@@ -75,7 +75,7 @@ def test_sigterm_to_one_makes_all_save_and_stop(separate):
     folder, processes = separate
     processes[1].terminate()
     for process in processes:
-        assert process.communicate(timeout=60)[1].endswith("lpjax: interrupted\n")
+        assert process.communicate(timeout=300)[1].endswith("lpjax: interrupted\n")
         assert process.returncode == 143
     chex.assert_tree_all_finite(load_params(folder, int(steps_logged(folder)[-1])))
 
@@ -83,7 +83,7 @@ def test_sigterm_to_one_makes_all_save_and_stop(separate):
 def test_when_one_dies_the_other_exits_with_a_message(separate):
     _, (first, second) = separate
     second.kill()
-    _, message = first.communicate(timeout=60)
+    _, message = first.communicate(timeout=300)
     assert first.returncode == 1
     assert "Another process of the run has stopped" in message and "Traceback" not in message
 

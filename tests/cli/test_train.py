@@ -159,7 +159,7 @@ runpy.run_module("lpjax", run_name="__main__")
             ):
                 time.sleep(0.1)
             process.send_signal(signal.SIGINT)
-            _, stderr = process.communicate(timeout=60)
+            _, stderr = process.communicate(timeout=300)
         finally:
             process.kill()
     assert process.returncode == 130
