@@ -6,7 +6,10 @@ import os
 import signal
 import sys
 import threading
+import time
+import traceback
 from importlib.metadata import version
+from types import FrameType
 
 import jax
 
@@ -83,6 +86,14 @@ def _dispatch(command: str = "--help", *arguments: str) -> int | None:
 def _repeat_lost_interrupt(lost: "sys.UnraisableHookArgs") -> None:
     """Python drops a Ctrl-C that lands in JAX's garbage-collector callback, so send it again."""
     if isinstance(lost.exc_value, KeyboardInterrupt):
-        threading.Timer(0.05, _thread.interrupt_main, [signal_of(lost.exc_value)]).start()
+        arguments = sys._getframe(), threading.get_ident(), signal_of(lost.exc_value)
+        threading.Timer(0.05, _interrupt_after, arguments).start()
     elif str(lost.exc_value) != "Event loop is closed":  # Shards still read after one failed.
         sys.__unraisablehook__(lost)
+
+
+def _interrupt_after(hook: FrameType, thread: int, number: signal.Signals) -> None:
+    """Wait until `thread` has left `hook`, inside which the interrupt would be lost for good."""
+    while (top := sys._current_frames().get(thread)) and hook in dict(traceback.walk_stack(top)):
+        time.sleep(0.01)
+    _thread.interrupt_main(number)

@@ -30,7 +30,7 @@ def test_traceback_on_request(monkeypatch):
 
 def test_interrupt_inside_a_finaliser_is_not_lost():
     code = """
-import signal, time
+import signal, threading, time
 from lpjax.cli import _main
 
 class Interrupted:
@@ -42,6 +42,8 @@ def command():
     for _ in range(500):
         time.sleep(0.01)
 
+start = threading.Thread.start  # On a busy machine it is slow to return.
+threading.Thread.start = lambda thread: (start(thread), time.sleep(0.1))
 signal.signal(signal.SIGINT, signal.default_int_handler)
 _main._dispatch = command
 _main.main()
