@@ -5,22 +5,15 @@ import sys
 from pathlib import Path
 
 import jax
-import numpy as np
 
 from lpjax.cli._config._schema import Config
 from lpjax.cli._memory import check_limits, check_memory
 from lpjax.data import Dataset, Encoded, Encoding, Text
+from lpjax.data._changes import check_unchanged
 from lpjax.data._encoding import numbered
 
 _FILE = "data.json"
 _MOST_BYTES = 2**28
-_MEANINGS = {
-    "task": "task",
-    "input_shape": "shape of an example",
-    "columns": "input columns",
-    "positions": "input columns",
-    "outputs": "classes or targets",
-}
 
 
 def prepare(config: Config) -> tuple[Config, Dataset]:
@@ -57,12 +50,8 @@ def run_files(dataset: Dataset) -> dict[str, str]:
 
 def check_same(folder: Path, dataset: Dataset) -> None:
     """Raise if the weights in `folder` would mean something else on `dataset`."""
-    then, now = stored_encoding(folder), encoding_of(dataset)
-    if then is not None and (change := _change(then, now)):
-        raise ValueError(
-            f"The data no longer match {Path(folder) / _FILE}, which the weights belong to: "
-            f"{change}. Restore the data and the data keys, or start a new run with lpjax train."
-        )
+    if (then := stored_encoding(folder)) is not None:  # Older checkpoints do not note it.
+        check_unchanged(then, encoding_of(dataset))
 
 
 def stored_encoding(folder: Path) -> Encoding | None:
@@ -85,24 +74,6 @@ def encoding_of(dataset: Dataset) -> Encoding:
     if isinstance(dataset, Text):
         return Encoding(task, shape, tuple(dataset.alphabet))
     return Encoding(task, shape, numbered(dataset.classes, "output_" * (task == "values")))
-
-
-def _change(then: Encoding, now: Encoding) -> str | None:
-    for name, meaning in _MEANINGS.items():
-        before, after = getattr(then, name), getattr(now, name)
-        if name == "positions" and then.columns:  # Named columns may move, if their order stays.
-            continue
-        if name == "columns":
-            before, after = ([column.casefold() for column in x] for x in (before, after))
-        if before != after:
-            return f"the {meaning} changed from {str(before)[:100]} to {str(after)[:100]}"
-    for prefix, part in ("", "inputs"), ("target_", "targets"):
-        spread = np.array(getattr(then, f"{prefix}spread"))
-        for name in f"{prefix}mean", f"{prefix}spread":
-            before, after = np.array(getattr(then, name)), np.array(getattr(now, name))
-            if before.shape != after.shape or (abs(after - before) > 1e-6 * spread).any():
-                return f"the scaling of the {part} changed, as it does with other rows or splits"
-    return None
 
 
 def _summary(dataset: Encoded) -> str:

@@ -134,9 +134,23 @@ def test_resuming_on_other_data_is_refused(kinds, tmp_path, capsys, old, new, me
     assert message in refusal(capsys, "resume", kinds, f"data.path={path}")
 
 
-def test_resuming_finds_moved_data(kinds, tmp_path):
+def test_resuming_finds_moved_data_and_says_if_there_is_nothing_to_do(kinds, tmp_path, capsys):
     run = shutil.copytree(kinds, tmp_path / "run")
     assert main(["resume", str(run), f"data.path={kinds.parent / 'moved.csv'}"]) == 0
+    error = capsys.readouterr().err
+    assert "already finished, so nothing was changed" in error and "train.steps above 60" in error
+    assert (run / "config.yaml").read_text() == (kinds / "config.yaml").read_text()
+
+
+def test_the_runs_decimal_mark_holds_where_the_file_shows_none(kinds, tmp_path, capsys):
+    config = shutil.copytree(kinds, tmp_path / "run") / "config.yaml"
+    config.write_text(config.read_text().replace("decimal: null", "decimal: comma"))
+    for row, size in ("1700000000\t1.200", 1200), ("1700000000.0\t1.200", 1.2):
+        (tmp_path / "t.tsv").write_text(row)
+        stored = json.loads((kinds / "data.json").read_text())
+        scaled = (np.array([[1.7e9, size]]) - stored["mean"]) / stored["spread"]
+        rows = predict(capsys, config.parent, tmp_path / "t.tsv")
+        assert_allclose(outputs(rows), plain_forward(kinds, scaled), atol=1e-4)
 
 
 def test_regression_answers_in_the_targets_units(tmp_path, capsys):

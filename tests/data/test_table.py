@@ -67,6 +67,7 @@ def test_without_a_header(read, content):
     assert table.names is None and table.numbers().tolist() == VALUES
 
 
+@pytest.mark.filterwarnings("ignore:.*starts like a comment")
 def test_one_row_one_column_and_a_column_of_labels(read):
     assert read("1,2,3").numbers().tolist() == [[1, 2, 3]]
     assert read("x\n1.5\n2").numbers(["x"]).tolist() == [[1.5], [2]]

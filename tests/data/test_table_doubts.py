@@ -20,6 +20,7 @@ def size(dataset):
     return len(dataset.train) + len(dataset.validation)
 
 
+@pytest.mark.filterwarnings("ignore:.*starts like a comment")
 @pytest.mark.parametrize("header", ["note,rooms,size\n", "# note,rooms,size\n", ""])
 @pytest.mark.parametrize("notes", [["x", "# 2", "% z", "y"], ["# 1", "% fat", "# 1", "#"]])
 def test_a_row_that_starts_like_a_comment_is_kept(file, header, notes):
@@ -41,6 +42,7 @@ def test_a_commented_header_shows_the_delimiter_and_ends_the_comments(file):
     assert data.read_table(file("# run, 2024\n# x,y\n3,4\n")).numbers(["x"]).tolist() == [[3]]
 
 
+@pytest.mark.filterwarnings("ignore:.*starts like a comment")
 @pytest.mark.parametrize(
     ("text", "message"),
     [

@@ -33,6 +33,23 @@ def test_the_same_tokens_for_other_characters_are_refused(tmp_path):
         check_fingerprint(*notes)
 
 
+def test_a_table_keeps_its_columns_and_its_scaling(tmp_path):
+    def notes(header, count=10, **options):
+        rows = (f"{i}.5,{i * i},{'pn'[i % 2]}" for i in range(count))
+        (tmp_path / "t.csv").write_text("\n".join([header, *rows]))
+        return json.loads(json.dumps(fingerprint(data.table(tmp_path / "t.csv", "k", **options))))
+
+    stored = notes("a,b,k")
+    with pytest.raises(ValueError, match=r"columns changed from \['a', 'b'\] to \['b', 'a'\]"):
+        check_fingerprint(stored, notes("b,a,k"))
+    with pytest.raises(ValueError, match=r"scaling of the inputs changed.*one row more"):
+        check_fingerprint(stored, notes("a,b,k", 11))
+    with pytest.warns(UserWarning, match="other data"):
+        check_fingerprint(*(notes("a,b,k", count, standardize=False) for count in (10, 11)))
+    del stored["encoding"]  # As in older checkpoints.
+    check_fingerprint(stored, notes("a,b,k"))
+
+
 def test_a_mapped_array_is_sampled_to_its_last_row_whatever_its_dtype(tmp_path):
     def of(inputs):
         examples = data.Examples(inputs, np.zeros(len(inputs), int))

@@ -25,8 +25,9 @@ def read_inputs(
     expected = [names[0] for names in predictor.inputs]
     table = read_expecting(expected, str(path), decimal, header, encoding)
     columns = _columns(table, path, predictor)
-    check_no_total_by_name(table)
-    return table.numbers(columns).reshape(len(table), *predictor.shape)
+    values = table._numbers(columns, table._find_mark(columns, predictor.decimal))
+    check_no_total_by_name(table, values)
+    return values.reshape(len(table), *predictor.shape)
 
 
 def warn_if_far(inputs: NDArray, predictor: Predictor) -> None:

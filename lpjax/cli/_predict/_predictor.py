@@ -20,6 +20,7 @@ class Predictor(NamedTuple):
         needs_names: a header has to have the names; otherwise it may also have none of them.
         positions, table_width: where the inputs stood in the table that it was trained on.
         lowest, highest: the range of the training inputs along the last axis, if it is known.
+        decimal: the mark that was given for the table that it was trained on.
     """
 
     shape: tuple[int, ...]
@@ -32,6 +33,7 @@ class Predictor(NamedTuple):
     table_width: int = 0
     lowest: Sequence[float] = ()
     highest: Sequence[float] = ()
+    decimal: str | None = None
 
 
 def from_tmva(network: TMVANetwork) -> Predictor:

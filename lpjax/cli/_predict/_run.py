@@ -25,6 +25,7 @@ from lpjax.training._storage._stored_trees import misfit
 
 _BATCH = 500
 _BYTE = (255.0,)
+_MARKS = {"comma": ",", ",": ",", "point": ".", ".": "."}
 
 
 def from_run(folder: Path, arguments: list[str]) -> Predictor:
@@ -69,6 +70,7 @@ def from_run(folder: Path, arguments: list[str]) -> Predictor:
         encoding.positions,
         encoding.table_width,
         *_training_range(config, encoding),
+        decimal=_MARKS.get(getattr(config.data, "decimal", None) or ""),
     )
 
 

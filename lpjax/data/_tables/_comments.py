@@ -1,8 +1,10 @@
 """Telling comments from rows and headers that only start like them."""
 
+import warnings
+
 from lpjax.data._tables._header import Row, find_header, usual_length
-from lpjax.data._tables._names import COMMENT
-from lpjax.data._tables._numbers import marks
+from lpjax.data._tables._names import COMMENT, bare
+from lpjax.data._tables._numbers import is_missing, marks
 
 
 def set_comments_aside(rows: list[Row], delimiter: str) -> tuple[list[Row], list[Row]]:
@@ -15,11 +17,30 @@ def set_comments_aside(rows: list[Row], delimiter: str) -> tuple[list[Row], list
         width = max(row.extent() for row in plain or rows if len(row.cells) == length)
         if header is None and (names := _last_names(comments, top.line, width)):
             header = top = names
+        signs_rows = False
         for row in list(comments.values()):
             is_below = row.line > top.line or (header is None and any(map(marks, row.cells)))
             if is_below and len(row.cells) >= width and row.extent() <= length:
                 del comments[row.line]
+                top, signs_rows = min(top, row), True
+        # Where rows start with the sign, a line of numbers with another length is a faulty row.
+        for row in list(comments.values()) if signs_rows else ():
+            if row.line > top.line and any(marks(bare(cell)) for cell in row.cells):
+                del comments[row.line]
     return [row for row in rows if row.line not in comments], list(comments.values())
+
+
+def warn_if_commented_out(path: str, rows: list[Row]) -> None:
+    """A sign in front of every row is part of its first cell. In front of some, it may not be."""
+    signed = [row for row in rows if row.cells[0].startswith(("#", "% ", "// "))]
+    lines = [row.line for row in signed if row.cells[0] != "#" and not is_missing(row.cells[0])]
+    if lines and len(signed) < len(rows):
+        shown = ", ".join(map(str, lines[:10])) + ", ..." * (len(lines) > 10)
+        warnings.warn(
+            f"{path}, line{'s' * (len(lines) > 1)} {shown}: what starts like a comment has the "
+            "table's columns, and is read as a row. To leave it out, delete it.",
+            stacklevel=4,
+        )
 
 
 def _last_names(comments: dict[int, Row], line: int, width: int) -> Row | None:

@@ -18,7 +18,7 @@ from lpjax.data._fit import check_split, fit
 from lpjax.data._labels import Labels
 from lpjax.data._tables._numbers import is_missing, marks
 from lpjax.data._tables._read import read_expecting
-from lpjax.data._tables._table import Column, Table
+from lpjax.data._tables._table import Column, Mark, Table
 from lpjax.data._tables._totals import check_no_total_by_name, check_no_total_by_sum
 
 Columns = Column | Sequence[Column]
@@ -67,10 +67,11 @@ def table(
     if not targets:
         raise ValueError("label must name a column.")
     indices = _inputs(found, columns, targets, _indices(found, ignore))
-    check_no_total_by_name(found)
-    inputs = _numbers(found, indices)
+    mark = found._find_mark([*indices, *targets])
+    inputs = _numbers(found, indices, mark)
+    check_no_total_by_name(found, inputs)
     check_no_total_by_sum(found, indices, inputs)
-    labels = _read_labels(found, targets, task, match_case)
+    labels = _read_labels(found, targets, mark, task, match_case)
     names = tuple(found.names[i] for i in indices) if found.names else ()
     layout = {"columns": names, "positions": tuple(indices), "table_width": found.width}
     with _naming(found):
@@ -128,9 +129,9 @@ def _is_padding(table: Table, index: int) -> bool:
     return not any(cells)
 
 
-def _numbers(table: Table, indices: list[int]) -> NDArray[np.float64]:
+def _numbers(table: Table, indices: list[int], mark: Mark) -> NDArray[np.float64]:
     try:
-        values = table.numbers(indices)
+        values = table._numbers(indices, mark)
     except ValueError:
         for index in indices:
             if not any(map(marks, cells := table._cells(index))):
@@ -144,12 +145,14 @@ def _numbers(table: Table, indices: list[int]) -> NDArray[np.float64]:
     return values
 
 
-def _read_labels(table: Table, targets: list[int], task: str | None, match_case: bool) -> Labels:
+def _read_labels(
+    table: Table, targets: list[int], mark: Mark, task: str | None, match_case: bool
+) -> Labels:
     names = tuple(_name(table, index) for index in targets)
     if task == "classes" and len(targets) > 1:
         raise ValueError(f"Classes need one label column, got {len(targets)}.")
     if task == "values" or len(targets) > 1:
-        return Labels("values", table.numbers(targets), names)
+        return Labels("values", table._numbers(targets, mark), names)
 
     cells = table.text(index := targets[0])
     words = {cell for cell in set(cells) if not marks(cell)}
@@ -160,14 +163,14 @@ def _read_labels(table: Table, targets: list[int], task: str | None, match_case:
             return _labels.text_classes(
                 cells, task, match_case, lambda row, problem: table._fault(row, index, problem)
             )
-    values = table.numbers(targets)
+    values = table._numbers(targets, mark)
     with _naming(table):
         if (task or _labels.infer_task(values[:, 0])) == "values":
             return Labels("values", values, names)
         # Long codes have more digits than a float.
         pairs = zip(cells, values[:, 0].tolist(), strict=True)
         keys = [int(cell) if cell.isdecimal() else value for cell, value in pairs]
-        if table._mark == ",":
+        if mark.sign == ",":
             cells = [cell.replace(".", "").replace(",", ".") for cell in cells]
         cells = [cell.replace("\u2212", "-") for cell in cells]
         return _labels.classes(list(zip(keys, cells, strict=True)) if match_case else keys, cells)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from lpjax.data._tables._header import Row, sample, usual_length
+from lpjax.data._tables._lookalikes import may_be_example, recurs
 from lpjax.data._tables._names import bare
 from lpjax.data._tables._numbers import is_missing, marks, to_number
 
@@ -29,14 +30,16 @@ def find_named(rows: list[Row], start: int, names: Sequence[str], is_sure: bool)
         has_names = {*found.values()} == wanted or not all(map(marks, found.values()))
         if not has_names or not length - 1 <= row.extent() <= length:
             continue
-        if (
-            index == start
-            and not is_sure
-            and all(_recurs(row, i, rows[start + 1 :]) for i in found)
-        ):
-            raise ValueError(f"line {row.line} may name the columns or be a row; {_SAY_HEADER}")
+        if index == start and not is_sure and all(recurs(row, i, rows[start + 1 :]) for i in found):
+            raise _names_or_row(row)
         return index
     return None
+
+
+def check_no_example(rows: list[Row], index: int) -> None:
+    """Raise if the row that passes for the header may be an example."""
+    if may_be_example(rows, index):
+        raise _names_or_row(rows[index])
 
 
 def check_header(header: Row, rows: list[Row], width: int) -> None:
@@ -55,11 +58,8 @@ def check_header(header: Row, rows: list[Row], width: int) -> None:
 def check_no_header(above: list[Row], rows: list[Row], delimiter: str, width: int) -> None:
     """Raise if a table that seems to have no header may have one after all."""
     first, *others = sample(rows)
-    counting = [cell for cell in first.cells if marks(cell)]
-    if len(counting) > 2 and counting == list(map(str, range(len(counting)))) and len(others) > 1:
-        whole = (cell.lstrip("+-").isdigit() for row in others for cell in row.cells)
-        if not any(whole):
-            raise ValueError(f"line {first.line} may number the columns or be a row; {_SAY_HEADER}")
+    if _numbers_the_columns(first, others):
+        raise ValueError(f"line {first.line} may number the columns or be a row; {_SAY_HEADER}")
     if _stands_out(first, rows[1:]):
         raise ValueError(
             f"the numbers of line {first.line} lie far outside their columns, so they may be "
@@ -85,15 +85,27 @@ def _miscount(line: int, names: int, width: int) -> ValueError:
     return ValueError(f"line {line} has {names} names, but the rows have {width} columns{advice}")
 
 
-def _recurs(row: Row, column: int, others: list[Row]) -> bool:
-    return any(other.cells[column : column + 1] == [row.cells[column]] for other in others)
+def _names_or_row(row: Row) -> ValueError:
+    return ValueError(f"line {row.line} may name the columns or be a row; {_SAY_HEADER}")
+
+
+def _numbers_the_columns(first: Row, others: list[Row]) -> bool:
+    """Whether `first` is 0, 1, ..., as pandas names columns, and too long or odd for an example."""
+    columns = [i for i, cell in enumerate(first.cells) if marks(cell)]
+    counts = all(first.cells[i] == str(number) for number, i in enumerate(columns))
+    if not counts or len(columns) < 2 or len(others) < 2:
+        return False
+    return len(columns) > 4 or not all(
+        any(cell.lstrip("+-").isdigit() for row in others for cell in row.cells[i : i + 1])
+        for i in columns
+    )
 
 
 def _stands_out(first: Row, others: list[Row]) -> bool:
     """Whether most numbers of `first` are far from their columns, and no row shares its words."""
     others = [row for row in others if len(row.cells) == len(first.cells)]
     words = [i for i, cell in enumerate(first.cells) if cell and not marks(cell)]
-    if len(others) < (2 if words else 5) or any(_recurs(first, i, others) for i in words):
+    if len(others) < (2 if words else 5) or any(recurs(first, i, others) for i in words):
         return False
     far, some = [], sample(others)
     for index, cell in enumerate(first.cells):

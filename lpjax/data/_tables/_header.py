@@ -40,19 +40,26 @@ def usual_length(rows: list[Row]) -> int:
     return max(of_all, key=lambda length: (with_numbers[length], of_all[length]))
 
 
+def column_kinds(rows: list[Row]) -> tuple[list[int], list[int]]:
+    """The columns that hold anything, and those of them that hold mostly numbers."""
+    length = usual_length(rows)
+    full = [row for row in sample(rows) if len(row.cells) == length]
+    columns = list(zip(*(row.cells for row in full[len(full) // 2 :]), strict=True))
+    used = [i for i, column in enumerate(columns) if any(column)]
+    return used, [i for i in used if _mostly_numbers(columns[i])]
+
+
+def filled(row: Row, columns: list[int]) -> list[str]:
+    return [row.cells[i] for i in columns if i < len(row.cells) and row.cells[i]]
+
+
 def find_header(rows: list[Row]) -> tuple[Row | None, int]:
     """Return the header and the index of the first row of data. Above them are titles."""
     rows = sample(rows)
     length = usual_length(rows)
-    full = [row for row in rows if len(row.cells) == length]
-    columns = list(zip(*(row.cells for row in full[len(full) // 2 :]), strict=True))
-    used = [i for i, column in enumerate(columns) if any(column)]
-    numeric = [i for i in used if _mostly_numbers(columns[i])]
+    used, numeric = column_kinds(rows)
     if not numeric:  # Nothing tells names from values.
-        return full[0], rows.index(full[0]) + 1
-
-    def filled(row: Row, columns: list[int]) -> list[str]:
-        return [row.cells[i] for i in columns if i < len(row.cells) and row.cells[i]]
+        return next((row, i + 1) for i, row in enumerate(rows) if len(row.cells) == length)
 
     def share_of_values(row: Row) -> float:
         cells = filled(row, numeric)

@@ -9,8 +9,14 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from lpjax.data._tables._comments import commented_header, set_comments_aside
-from lpjax.data._tables._first_row import check_header, check_no_header, find_named
+from lpjax.data._tables._first_row import (
+    check_header,
+    check_no_example,
+    check_no_header,
+    find_named,
+)
 from lpjax.data._tables._header import SAMPLE_ROWS, Row, find_header, sample, usual_length
+from lpjax.data._tables._lookalikes import first_example, names_above
 from lpjax.data._tables._names import bare
 from lpjax.data._tables._numbers import marks
 
@@ -65,16 +71,21 @@ def _choose_header(
     """Return the header and the index of the first row of data."""
     header, start = find_header(rows)
     if wanted is False:
-        return None, start - (header is not None)
+        return None, first_example(rows, start - (header is not None))
     if header is not None:  # The names may be further up, above a row of units.
-        named = find_named(rows, start - 1, names, is_sure=True)
-        return (header, start) if named is None else (rows[named], named + 1)
+        if (named := find_named(rows, start - 1, names, is_sure=True)) is None:
+            named = names_above(rows, start - 1)
+            if not wanted:
+                check_no_example(rows, named)
+        return rows[named], named + 1
     header = commented_header(comments, rows[start].line, _width(rows[start:]), delimiter)
     if header is not None and {*map(bare, header.cells)} & {*map(bare, names)}:
         return header, start
     if (named := find_named(rows, start, names, is_sure=bool(wanted))) is not None:
         return rows[named], named + 1
-    return (rows[start], start + 1) if wanted and header is None else (header, start)
+    if header is not None:
+        return header, start
+    return (rows[start], start + 1) if wanted else (None, first_example(rows, start))
 
 
 def _width(rows: list[Row]) -> int:
@@ -113,8 +124,12 @@ def _check_quotes(text: str, delimiter: str, first: int, last: int, cells: list[
         for cell in broken
         for line in cell.split("\n")[1:]
     )
-    if not broken or whole_rows or (cells[-1].endswith("\n") and not text.rstrip().endswith('"')):
-        raise ValueError(f"a quote opens on line {first} and runs on to line {last}")
+    has_ditto = any(delimiter in (cell[0], cell.lstrip(" ")[0]) for cell in broken)
+    is_open = cells[-1].endswith("\n") and not text.rstrip().endswith('"')
+    if not broken or whole_rows or has_ditto or is_open:
+        raise ValueError(
+            f"a quote opens on line {first} and runs on to line {last}; close it, or remove it"
+        )
 
 
 def _fitness(text: str, delimiter: str) -> tuple[bool, bool, int, int]:

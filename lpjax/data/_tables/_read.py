@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from lpjax.data._decode import decode, is_unicode
 from lpjax.data._idx import GZIP_MAGIC
 from lpjax.data._limits import MOST_TABLE_BYTES
+from lpjax.data._tables._comments import warn_if_commented_out
 from lpjax.data._tables._layout import find_table
 from lpjax.data._tables._table import Table
 
@@ -54,9 +55,11 @@ def read_expecting(
         text = _text(content, encoding)
         if encoding is None and not is_unicode(content):
             _warn_of_guess(path, text)
-        return Table(path, find_table(text, header, names), decimal)
+        layout = find_table(text, header, names)
     except ValueError as error:
         raise ValueError(f"cannot read {path}: {error}") from None
+    warn_if_commented_out(path, layout.rows)
+    return Table(path, layout, decimal)
 
 
 def _text(content: bytes, encoding: str | None) -> str:

@@ -1,10 +1,10 @@
 """The cells of a table, as text and as numbers."""
 
 import contextlib
-import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +18,14 @@ _UNCLEAR = (
     "the mark in {!r} may set off decimals or thousands; give the decimal mark (--decimal for "
     "lpjax predict, data.decimal=comma or point for lpjax train, decimal= in Python)"
 )
+
+
+class Mark(NamedTuple):
+    """The decimal mark, or None if nothing tells, and whether the user or a cell says so."""
+
+    sign: str | None
+    is_given: bool = False
+    is_shown: bool = False
 
 
 class Table:
@@ -79,11 +87,15 @@ class Table:
         if isinstance(columns, str):
             raise TypeError(f"columns must be a list, such as [{columns!r}]")
         indices = [*map(self.index, range(self.width) if columns is None else columns)]
-        self._check_no_thousands(indices)
+        return self._numbers(indices, self._find_mark(indices))
+
+    def _numbers(self, indices: list[int], mark: Mark) -> NDArray[np.float64]:
+        if not (mark.is_given or mark.is_shown or self._layout.delimiter == ","):
+            self._check_no_thousands(indices)
         cells = [row.cells[i] for row in self._layout.rows for i in indices]
-        values = self._plain(cells)
+        values = _plain(cells) if mark.sign == "." else None
         if values is None:
-            values = np.fromiter(self._convert(cells, indices), np.float64, len(cells))
+            values = np.fromiter(self._convert(cells, indices, mark), np.float64, len(cells))
         return values.reshape(len(self), len(indices))
 
     def _cells(self, index: int) -> list[str]:
@@ -95,24 +107,14 @@ class Table:
         return [0] if self.names and bare(self.names[0]) == bare(name) else []
 
     def _check_no_thousands(self, indices: list[int]) -> None:
-        """Raise for a column such as 950, 1.200, 870, unless the table shows its decimal mark."""
-        if self._layout.delimiter == "," or self._shown_mark:
-            return
+        """Raise for a column such as 950, 1.200, 870."""
         for index in indices:
             if (row := numerals.first_thousand(cells := self._cells(index))) is not None:
                 raise self._fault(row, index, _UNCLEAR.format(cells[row]))
 
-    def _plain(self, cells: list[str]) -> NDArray[np.float64] | None:
-        """The quick way, for numbers as programs write them."""
-        if self._mark == "." and not any("_" in cell for cell in cells):
-            with contextlib.suppress(ValueError):
-                values = np.fromiter(map(float, cells), np.float64, len(cells))
-                return values if np.isfinite(values).all() else None
-        return None
-
-    def _convert(self, cells: list[str], indices: list[int]) -> Iterator[float]:
-        mark = self._mark
-        grouped = self._decimal or (mark and numerals.shows_grouping(cells, mark))
+    def _convert(self, cells: list[str], indices: list[int], found: Mark) -> Iterator[float]:
+        mark = found.sign
+        grouped = found.is_given or (mark and numerals.shows_grouping(cells, mark))
         for place, cell in enumerate(cells):
             marks = numerals.marks(cell)
             if not marks:
@@ -129,17 +131,25 @@ class Table:
             row, column = divmod(place, len(indices))
             raise self._fault(row, indices[column], problem)
 
-    @cached_property
-    def _shown_mark(self) -> str | None:
-        """The decimal mark that the user gave, or that a cell proves."""
-        cells = itertools.chain.from_iterable(row.cells for row in self._layout.rows)
-        return self._decimal or numerals.find_mark(c for c in cells if "." in c or "," in c)
+    def _find_mark(self, indices: list[int], usual: str | None = None) -> Mark:
+        """The mark of the columns `indices`. The user's `usual` one holds unless they show it."""
+        if self._decimal:
+            return Mark(self._decimal, is_given=True)
+        if shown := numerals.find_mark(self._marked(indices)):
+            return Mark(shown, is_given=shown == usual, is_shown=True)
+        if usual and usual != self._layout.delimiter:
+            return Mark(usual, is_given=True)
+        if self._layout.delimiter == ",":
+            return Mark(".")
+        # Other columns may hold versions or lists, so they can raise a doubt but settle none.
+        others = self._marked(sorted({*range(self.width)} - {*indices}))
+        # Semicolons and decimal commas suggest a country that writes 1.234 for a whole number.
+        is_unsure = self._layout.delimiter == ";" or numerals.find_mark(others) == ","
+        return Mark(None if is_unsure else ".")
 
-    @property
-    def _mark(self) -> str | None:
-        """The decimal mark of the whole table, or None if nothing tells."""
-        # Only a semicolon suggests a country that writes 1.234 for a whole number.
-        return self._shown_mark or (None if self._layout.delimiter == ";" else ".")
+    def _marked(self, indices: list[int]) -> Iterator[str]:
+        cells = (row.cells[i] for row in self._layout.rows for i in indices)
+        return (cell for cell in cells if "." in cell or "," in cell)
 
     @cached_property
     def _positions(self) -> dict[str, list[int]]:
@@ -152,3 +162,12 @@ class Table:
         name = f" ({self.names[index][:40]!r})" if self.names else ""
         place = f"line {self._layout.rows[row].line} (row {row + 1}), column {index + 1}{name}"
         return ValueError(f"{self._path}, {place}: {problem}")
+
+
+def _plain(cells: list[str]) -> NDArray[np.float64] | None:
+    """The quick way, for numbers as programs write them."""
+    if not any("_" in cell for cell in cells):
+        with contextlib.suppress(ValueError):
+            values = np.fromiter(map(float, cells), np.float64, len(cells))
+            return values if np.isfinite(values).all() else None
+    return None

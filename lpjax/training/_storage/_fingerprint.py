@@ -1,12 +1,14 @@
 """Telling whether a resumed run has the data that it started with."""
 
+import json
 import warnings
 import zlib
 from typing import Any
 
 import numpy as np
 
-from lpjax.data import Dataset, Examples
+from lpjax.data import Dataset, Encoded, Encoding, Examples
+from lpjax.data._changes import check_unchanged
 
 _MOST_ROWS = 1024
 _MOST_NUMBERS = 2**20
@@ -18,13 +20,16 @@ def fingerprint(dataset: Dataset) -> dict[str, Any]:
     notes: dict[str, Any] = {"task": dataset.train.task, "classes": int(dataset.classes)}
     if hasattr(dataset, "alphabet"):
         notes["alphabet"] = dataset.alphabet
-    if hasattr(dataset, "encoding"):
-        notes["outputs"] = list(dataset.encoding.outputs)
+    if isinstance(dataset, Encoded):
+        notes["outputs"] = list(dataset.encoding.outputs)  # All that older checkpoints have of it.
+        notes["encoding"] = json.loads(dataset.encoding.to_json())
     return notes | {part: _sample(getattr(dataset, part)) for part in _PARTS}
 
 
 def check_fingerprint(stored: dict[str, Any], now: dict[str, Any]) -> None:
-    """Raise if the outputs would mean something else, and warn if only the examples differ."""
+    """Raise if the weights would mean something else, and warn if only the examples differ."""
+    if "encoding" in stored and "encoding" in now:
+        check_unchanged(*(Encoding.from_json(json.dumps(x["encoding"])) for x in (stored, now)))
     for name in ("task", "alphabet", "classes", "outputs"):
         if name in stored and name in now and stored[name] != now[name]:
             raise ValueError(

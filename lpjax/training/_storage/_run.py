@@ -72,7 +72,16 @@ class Run:
 
     def finish(self) -> None:
         """Write `summary.json`, which marks the run as complete."""
-        if not is_leader() or self._was_complete():
+        if not is_leader():
+            return
+        if self._was_complete():
+            if self._config not in (None, self._stored_config()):
+                warnings.warn(
+                    f"The run in {self.folder} has already finished, so nothing was changed and "
+                    f"no new setting is kept. To go on, raise train.steps above {self.saved_step} "
+                    "(steps= in Python).",
+                    stacklevel=4,
+                )
             return
         last = self.history[-1]
         summary = {
@@ -149,9 +158,12 @@ class Run:
             _files.write_metrics(self.folder / _METRICS, self.history)
         self._started = True
 
-    def _write_config(self) -> None:
+    def _stored_config(self) -> str | None:
         path = self.folder / _CONFIG
-        earlier = path.read_text("utf-8") if path.exists() else None
+        return path.read_text("utf-8") if path.exists() else None
+
+    def _write_config(self) -> None:
+        path, earlier = self.folder / _CONFIG, self._stored_config()
         if self._config is not None and self._config != earlier:
             if earlier is not None:
                 _files.write_whole(_numbered(path), earlier)
