@@ -5,12 +5,13 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from lpjax.layers._arguments import as_floats, vary_alike
+from lpjax.layers._arguments import as_floats, vary_alike, widen
 
 
 def cross_entropy(logits: ArrayLike, targets: ArrayLike) -> Array:
     """Return -Σ targets * log softmax(logits) over the last axis. Targets get no gradient."""
-    return _cross_entropy(*with_targets(logits, targets))
+    (logits,) = as_floats(logits)
+    return _cross_entropy(*with_targets(widen(logits), targets)).astype(logits.dtype)
 
 
 def with_targets(outputs: ArrayLike, targets: ArrayLike) -> tuple[Array, Array]:
@@ -33,7 +34,12 @@ def sparse_cross_entropy(logits: ArrayLike, labels: ArrayLike) -> Array:
     A label outside 0 .. classes - 1 gives its example a NaN loss and gradient, since the values
     of labels cannot raise an error under `jit`.
     """
-    return _sparse_cross_entropy(*_with_labels(logits, labels))
+    logits, labels = _with_labels(logits, labels)
+    # Only the sum of the odds, each at most 1, can overflow where the loss does not.
+    overflows = logits.shape[-1] > float(jnp.finfo(logits.dtype).max)
+    return _sparse_cross_entropy(widen(logits) if overflows else logits, labels).astype(
+        logits.dtype
+    )
 
 
 def one_hot(logits: ArrayLike, labels: ArrayLike) -> Array:

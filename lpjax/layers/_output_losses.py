@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from lpjax.layers._arguments import as_floats
+from lpjax.layers._arguments import as_floats, widen
 from lpjax.layers._losses import with_targets
 from lpjax.layers._neurons import square
 
@@ -36,7 +36,8 @@ _binary_cross_entropy.defvjp(_binary_forward, lambda slope, g: (g * slope, None)
 
 def cauchy_loss(outputs: ArrayLike, targets: ArrayLike) -> Array:
     """Return Σ log(1 + (outputs - targets)²). Targets get no gradient."""
-    return _per_example(_cauchy(_errors(outputs, targets)))
+    (outputs,) = as_floats(outputs)
+    return _per_example(_cauchy(_wide_errors(outputs, targets))).astype(outputs.dtype)
 
 
 @jax.custom_vjp
@@ -49,28 +50,32 @@ _cauchy.defvjp(lambda d: (_cauchy(d), d), lambda d, g: (2 * g * d / (1 + d * d),
 
 def sum_of_squares(x: ArrayLike) -> Array:
     """Return Σ x², with no factor ½."""
-    return _per_example(square(x))
+    (x,) = as_floats(x)
+    return _per_example(square(widen(x))).astype(x.dtype)
 
 
 def mean_squared_error(outputs: ArrayLike, targets: ArrayLike) -> Array:
     """Return the mean of (outputs - targets)² over the outputs. Targets get no gradient."""
-    errors = _errors(outputs, targets)
-    return sum_of_squares(errors) / math.prod(errors.shape[1:])
+    (outputs,) = as_floats(outputs)
+    errors = _wide_errors(outputs, targets)
+    return (sum_of_squares(errors) / math.prod(errors.shape[1:])).astype(outputs.dtype)
 
 
 def gated_sum_of_squares(gate: ArrayLike, x: ArrayLike) -> Array:
     """Return gate * Σ x², for a `gate` (examples,) or (examples, 1). Both get gradients."""
-    squares, gate = as_floats(sum_of_squares(x), gate)
+    (x,) = as_floats(x)
+    squares, gate = as_floats(sum_of_squares(widen(x)), gate)
     if gate.shape not in (squares.shape, (*squares.shape, 1)):
         raise ValueError(
             f"the gate comes first and needs one value for each of {len(squares)} examples, "
             f"got shape {gate.shape}"
         )
-    return gate.reshape(squares.shape) * squares
+    return (gate.reshape(squares.shape) * squares).astype(x.dtype)
 
 
-def _errors(outputs: ArrayLike, targets: ArrayLike) -> Array:
-    outputs, targets = with_targets(outputs, targets)
+def _wide_errors(outputs: Array, targets: ArrayLike) -> Array:
+    """In float16 an error of 256 has no square."""
+    outputs, targets = with_targets(widen(outputs), targets)
     return outputs - lax.stop_gradient(targets)
 
 

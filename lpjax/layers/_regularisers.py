@@ -8,9 +8,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from lpjax.layers._arguments import is_float
-
-BIAS_NAMES = ("b", "bias", "scale_shift")  # Weight decay leaves these alone.
+from lpjax.layers._arguments import is_float, widen
+from lpjax.layers._names import biases
 
 
 def tikhonov(tree: Any) -> Array:
@@ -30,21 +29,20 @@ def time_derivative(tree: Any, dt: ArrayLike) -> Array:
 
 def l1_penalty(tree: Any, strength: ArrayLike = 1.0) -> Array:
     """Return strength * Σ |w| over all of `tree` but its biases. The slope at 0 is 0."""
-    total = _sum_over_weights(_sum_of_magnitudes, _without_biases(tree))
-    return jnp.asarray(strength, total.dtype) * total
+    return _without_biases(_sum_of_magnitudes, tree, strength)
 
 
 def l2_penalty(tree: Any, strength: ArrayLike = 1.0) -> Array:
     """Return strength * Σ w² over all of `tree` but its biases."""
-    total = 2 * tikhonov(_without_biases(tree))
-    return jnp.asarray(strength, total.dtype) * total
+    return _without_biases(lambda w: 2 * _half_square(w), tree, strength)
 
 
-def _without_biases(tree: Any) -> list[Any]:
-    bias_names = {jax.tree_util.DictKey(name) for name in BIAS_NAMES}
-    return [
-        leaf for path, leaf in jax.tree.leaves_with_path(tree) if bias_names.isdisjoint(path[-1:])
-    ]
+def _without_biases(penalty: Callable[[Array], Array], tree: Any, strength: ArrayLike) -> Array:
+    leaves = zip(jax.tree.leaves(tree), biases(tree), strict=True)
+    weights = list(filter(is_float, (jnp.asarray(leaf) for leaf, bias in leaves if not bias)))
+    # In half precision the sum may overflow before a small strength brings it back.
+    total = _sum_over_weights(penalty, list(map(widen, weights)))
+    return (jnp.asarray(strength, total.dtype) * total).astype(jnp.result_type(0.0, *weights))
 
 
 def _sum_over_weights(penalty: Callable[[Array], Array], tree: Any) -> Array:

@@ -9,6 +9,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec, Sharding, SingleDev
 
 from lpjax.data import Examples
 from lpjax.solvers import Serial, Solver
+from lpjax.training._stacks import is_layered, stacks_around
 
 DATA_AXIS = "data"
 
@@ -16,11 +17,6 @@ DATA_AXIS = "data"
 def leaf_name(path: tuple[Any, ...]) -> str:
     """A name such as "opt_state/0/mu/layers/w", which the kinds of the containers do not affect."""
     return jax.tree_util.keystr(path, simple=True, separator="/")
-
-
-def is_layered(name: str) -> bool:
-    """Whether the leaf of that name has a depth on axis 0."""
-    return "layers" in name.split("/")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,11 +38,11 @@ class Placement:
     def holding(params: Any) -> "Placement":
         """Where these weights lie already."""
         found = Placement()
-        for path, leaf in jax.tree.leaves_with_path(params):
+        for leaf, stacks in zip(jax.tree.leaves(params), stacks_around(params), strict=True):
             sharding = getattr(leaf, "sharding", None)
             if isinstance(sharding, NamedSharding) and isinstance(sharding.mesh, Mesh):
                 axis = next(iter(sharding.spec), None)
-                if isinstance(axis, str) and is_layered(leaf_name(path)):
+                if isinstance(axis, str) and is_layered(stacks):
                     return Placement(sharding.mesh, axis)
                 found = Placement(sharding.mesh)
         return found
@@ -66,18 +62,27 @@ class Placement:
         return Serial() if self.axis is None else Serial(mesh=self.mesh, axis=self.axis)
 
     def sharding(self, name: str, shape: tuple[int, ...]) -> Sharding:
-        """The layout of the leaf `name` of the training state."""
+        """The layout of the stored leaf `name`, as far as its name tells. `layout` knows more."""
+        return self._sharding(name, shape, "layers" in name.split("/"))
+
+    def _sharding(self, name: str, shape: tuple[int, ...], layered: bool) -> Sharding:
         parts = name.split("/")
         if parts[0] != "warm_start":
             # Optimisers mirror the parameter tree, so one rule also finds their moments.
-            return self._split(shape, self.axis if is_layered(name) else None)
+            return self._split(shape, self.axis if layered else None)
         batch = DATA_AXIS if self.data_devices > 1 else None
         return (
             self._split(shape, batch) if "final" in parts else self._split(shape, self.axis, batch)
         )
 
     def layout(self, tree: Any) -> Any:
-        return jax.tree.map_with_path(lambda p, x: self.sharding(leaf_name(p), np.shape(x)), tree)
+        """The layout of each leaf of the training state, or of a part of it."""
+        leaves, structure = jax.tree.flatten_with_path(tree)
+        each = [
+            self._sharding(leaf_name(path), np.shape(x), is_layered(stacks))
+            for (path, x), stacks in zip(leaves, stacks_around(tree), strict=True)
+        ]
+        return jax.tree.unflatten(structure, each)
 
     def put(self, tree: Any) -> Any:
         """Lay out a tree whose host arrays are the same in every process."""

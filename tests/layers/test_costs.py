@@ -30,6 +30,30 @@ def test_costs_sum_over_all_outputs_of_an_example():
         np.testing.assert_allclose(jax.jit(function)(*args), terms.sum((1, 2)), rtol=1e-13)
 
 
+def test_float16_overflows_only_where_the_result_does():
+    y, zeros = np.float16([[300, 0, 0, 0]]), np.zeros((1, 4), np.float16)
+    many, label = np.zeros((1, 70_000), np.float16), np.array([0])
+    cases = [
+        (lambda y: layers.cauchy_loss(y, zeros), y, np.log1p(9e4), 600 / 90_001),
+        (lambda y: layers.mean_squared_error(y, zeros), y, 22_500, 150),
+        (lambda y: layers.gated_sum_of_squares([0.25], y), y, 22_500, 150),
+        (lambda y: layers.l2_penalty({"w": y}, 0.25), y, 22_500, 150),
+        (lambda y: layers.l1_penalty({"w": y}, 0.25), zeros + 2e4, 2e4, 0.25),
+        (lambda z: layers.cross_entropy(z, [[0.75, 0.25]]), np.float16([[4e4, -4e4]]), 2e4, 0.25),
+        (lambda z: layers.sparse_cross_entropy(z, label), many, np.log(7e4), -1),
+    ]
+
+    @jax.jit
+    def evaluate(inputs):
+        costs = [lambda x, cost=cost: cost(x).sum() for cost, *_ in cases]
+        return [jax.value_and_grad(cost)(x) for cost, x in zip(costs, inputs, strict=True)]
+
+    found = jax.device_get(evaluate([case[1] for case in cases]))
+    for (loss, slopes), (_, _, *expected) in zip(found, cases, strict=True):
+        assert loss.dtype == slopes.dtype == np.float16
+        np.testing.assert_allclose([loss, slopes[0, 0]], expected, rtol=1e-3)
+
+
 def test_binary_cross_entropy_at_extreme_logits():
     each = jax.vmap(
         jax.value_and_grad(lambda z, t: layers.binary_cross_entropy(z[None], t[None])[0])

@@ -49,3 +49,25 @@ def test_copies_lie_where_the_target_does_and_outlive_the_source():
 def test_a_mismatch_names_the_leaf(layer, message):
     with pytest.raises(ValueError, match=message):
         copy_parameters({"a": layer}, {"a": {"w": X.astype(np.float16)}})
+
+
+def test_integers_are_never_wrapped():
+    like = {"n": jax.ShapeDtypeStruct((), np.uint16)}
+    assert copy_parameters({"n": np.int32(65_535)}, like)["n"] == 65_535
+    for n in 70_000, -1:
+        with pytest.raises(ValueError, match=r"\['n'\] has values outside the range of uint16"):
+            copy_parameters({"n": np.int32(n)}, like)
+    with pytest.raises(ValueError, match="under jit its values cannot be checked"):
+        jax.jit(lambda source: copy_parameters(source, like))({"n": np.int32(70_000)})
+
+
+def test_keys_are_copied():
+    key, device = jax.random.key(7), jax.devices()[1]
+    like = jax.device_put(KEY, device)
+    placed = copy_parameters(key, like)
+    traced = jax.jit(copy_parameters)(key, KEY), jax.jit(lambda k: copy_parameters(key, k))(KEY)
+    for found in placed, *traced, copy_parameters(key, jax.eval_shape(lambda: KEY)):
+        np.testing.assert_array_equal(jax.random.key_data(found), [0, 7])
+    assert placed.device == device
+    with pytest.raises(ValueError, match="is uint32 in source, which cannot be key"):
+        copy_parameters(np.uint32(7), like)

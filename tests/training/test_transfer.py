@@ -3,8 +3,12 @@ import dataclasses
 import jax
 import numpy as np
 import pytest
+from flax import nnx
 
-from lpjax import layers, models, training
+from lpjax import Serial, data, layers, models, training
+from lpjax.training._multilevel._hierarchy import hierarchy
+from lpjax.training._placement import Placement
+from tests.solvers.problems import layer_mesh
 
 RNG = np.random.default_rng(0)
 STACK = RNG.normal(size=(4, 2))
@@ -57,6 +61,60 @@ def test_refinement_changes_the_function_by_the_discretisation_error(interpolati
     assert shallow < 0.05 and shallow / deep == pytest.approx(4, rel=0.2)
 
 
+INNER = models.Stack(layers.Dense(2), 2, 1.0)
+
+
+def zero_weights(model):
+    shapes = jax.eval_shape(lambda: model.init(jax.random.key(0), (2,)))
+    return jax.tree.map(lambda x: np.zeros(x.shape), shapes)
+
+
+@pytest.mark.parametrize(
+    "make_model",
+    [
+        lambda n: models.Stack(INNER, n, 1.0, shared=True),
+        lambda n: models.NeuralODE(INNER, n, 1.0),
+        lambda n: models.NeuralODE(INNER, n, 1.0, weights="spline"),
+        lambda n: models.Stack(INNER, n, 1.0),
+        lambda n: models.Sequential(
+            models.Node("field", models.Stack(layers.Dense(2), n, 1.0)), layers.Dense(2)
+        ),
+    ],
+    ids=["shared", "field", "spline", "nested", "a node called field"],
+)
+def test_only_what_grows_with_the_depth_is_refined_and_split(make_model):
+    shallow, deep = zero_weights(make_model(4)), zero_weights(make_model(8))
+    assert jax.tree.map(np.shape, training.refine(shallow)) == jax.tree.map(np.shape, deep)
+    layout = Placement.of(Serial(mesh=layer_mesh(2))).layout(shallow)
+    grows = jax.tree.map(lambda a, b: a.shape != b.shape, shallow, deep)
+    assert jax.tree.map(lambda sharding: not sharding.is_fully_replicated, layout) == grows
+
+
+def test_the_layers_of_an_nnx_sequential_are_no_stack_but_a_tuple_is():
+    module = nnx.eval_shape(lambda: nnx.Sequential(nnx.Linear(2, 2, rngs=nnx.Rngs(0))))
+    for head in module, nnx.state(module), nnx.to_pure_dict(nnx.state(module)):
+        fine = training.refine({"head": head, "layers": (STACK,)})
+        assert [x.shape for x in jax.tree.leaves(fine)] == [(2,), (2, 2), (8, 2)]
+        with pytest.raises(ValueError, match="tree has no stack"):
+            training.refine(head)
+    assert training.refine({}) == {}
+
+
+def test_a_hierarchy_may_deepen_a_shared_stack_but_not_add_knots():
+    examples = data.Examples(STACK, STACK, "values")
+    hierarchy(
+        lambda n: models.NeuralODE(models.Stack(layers.Dense(2), n, 1.0), 2, 1.0, method="euler"),
+        (2, 4),
+        examples,
+    )
+    with pytest.raises(ValueError, match="spline/layers/b has the shapes"):
+        hierarchy(
+            lambda n: models.NeuralODE(INNER, n, 1.0, method="euler", weights="spline", knots=n),
+            (2, 4),
+            examples,
+        )
+
+
 @pytest.mark.parametrize(
     ("tree", "options", "message"),
     [
@@ -64,6 +122,8 @@ def test_refinement_changes_the_function_by_the_discretisation_error(interpolati
         ({"layers": STACK}, {"factor": 0}, "factor must be"),
         ({"layers": STACK}, {"interpolation": "cubic"}, "unknown interpolation"),
         ({"layers": {"b": 1.0}}, {}, r"\['b'\] is a scalar"),
+        ({"blocks": STACK}, {}, "tree has no stack"),
+        ({"layers": [STACK, STACK.T]}, {}, r"\[1\] has shape \(2, 4\), but .* have 4 layers"),
     ],
 )
 def test_misuse_is_named(tree, options, message):

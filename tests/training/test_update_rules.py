@@ -1,12 +1,16 @@
 """cuda-convnet's and TMVA's update rules and constraints, against their formulas in NumPy."""
 
+import collections
+
+import flax.linen as nn
 import jax
 import numpy as np
 import optax
 import pytest
+from flax import nnx
 from numpy.testing import assert_allclose, assert_array_equal
 
-from lpjax import layers
+from lpjax import layers, models
 from lpjax.training import contrast_bounds, max_norm, momentum_sgd, stepped_schedule
 
 RNG = np.random.default_rng(0)
@@ -122,6 +126,43 @@ def test_decay_spares_what_the_l2_penalty_does():
     )
     slopes = jax.jit(jax.grad(layers.l2_penalty))(params)
     jax.tree.map(lambda new, w, g: assert_allclose(new, w - g), decayed, params, slopes)
+
+
+CONTAINERS = {
+    "named tuple": lambda arrays: collections.namedtuple("Weights", arrays)(**arrays),
+    "partitioned": lambda arrays: {k: nn.Partitioned(x, (None, None)) for k, x in arrays.items()},
+    "nnx": lambda arrays: nnx.State({k: nnx.Param(x) for k, x in arrays.items()}),
+}
+
+
+@pytest.mark.parametrize("container", CONTAINERS.values(), ids=CONTAINERS)
+def test_arrays_are_known_by_name_in_any_container(container):
+    # In sorted order, so that every container lists its leaves alike.
+    arrays = {name: 9 * draw(2, 3) for name in ("b", "bias", "scale", "shift", "value", "w")}
+    params = container(arrays)
+    zeros = jax.tree.map(np.zeros_like, params)
+    nowhere = jax.tree.map(lambda _: False, params)
+    chain = optax.chain(momentum_sgd(0.5, 0, 1), max_norm(0.1, mask=nowhere), max_norm(1.0))
+    w = arrays["w"] / 2
+    expected = arrays | {"value": arrays["value"] / 2, "w": constrained(w, 0, 0, 0, 1.0, False)}
+    assert_allclose(jax.tree.leaves(descend(chain, params, [zeros])), list(expected.values()))
+    squares = np.sum(arrays["w"] ** 2 + arrays["value"] ** 2)
+    assert_allclose(jax.jit(layers.l2_penalty)(params), squares)
+
+
+def test_max_norm_bounds_the_rows_of_a_transformers_tables_and_no_others():
+    model = models.Transformer(5, 2, 1, 1, 3, tied=False)
+    others = {"embedding": {"w": 9 * draw(3, 2)}, "head": {"w": 9 * draw(2, 5)}}
+    language = like(jax.eval_shape(lambda: model.init(jax.random.key(0), (3,))))
+    params = {"language": language, "nnx": {"layers": {0: {"w": 9 * draw(2, 3)}}}} | others
+    # `masked` takes the arrays of the blocks away, but not their keys.
+    shown = jax.tree.map(lambda _: True, params)
+    shown["language"]["layers"] = False
+    found = descend(optax.masked(max_norm(0.01), shown), params, [params])
+    for name in "embedding", "positions", "head":
+        assert_allclose(np.linalg.norm(found["language"][name]["w"], axis=1), 0.01)
+    for layer in found["embedding"], found["head"], found["nnx"]["layers"][0]:
+        assert_allclose(np.linalg.norm(layer["w"], axis=0), 0.01)
 
 
 def test_momentum_keeps_float32():

@@ -13,7 +13,8 @@ from lpjax.data import Examples
 from lpjax.models import Model
 from lpjax.training._multilevel._sweeps import Sweep, sweeps
 from lpjax.training._network import check_no_costs
-from lpjax.training._placement import is_layered, leaf_name
+from lpjax.training._placement import leaf_name
+from lpjax.training._stacks import is_layered, stacks_around
 from lpjax.training._state import Start
 
 OptimizerFor: TypeAlias = (
@@ -80,9 +81,12 @@ def _check_alike(shallow: Network, deep: Network) -> None:
     first, second = ({"params": n.params, "state": n.statistics} for n in (shallow, deep))
     if len({jax.tree.structure(first), jax.tree.structure(second)}) > 1:
         raise ValueError(f"{rule}, but they do not have the same leaves")
-    for (path, a), b in zip(jax.tree.leaves_with_path(first), jax.tree.leaves(second), strict=True):
+    leaves = jax.tree.leaves_with_path(first), jax.tree.leaves(second), stacks_around(first)
+    for (path, a), b, stacks in zip(*leaves, strict=True):
         name = leaf_name(path)
-        deepens = is_layered(name) and a.shape[1:] == b.shape[1:] and a.shape[:1] < b.shape[:1]
+        # Here the shapes show whether a stack inside shared weights is the one that deepens.
+        layered = is_layered(tuple(stack for stack in stacks if stack.has_axis))
+        deepens = layered and a.shape[1:] == b.shape[1:] and a.shape[:1] < b.shape[:1]
         if a.shape != b.shape and not deepens:
             raise ValueError(f"{rule}, but {name} has the shapes {a.shape} and {b.shape}")
 

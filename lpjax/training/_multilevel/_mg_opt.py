@@ -56,7 +56,9 @@ def mg_opt(
             function from the number of those updates to an optimiser.
         depths: The rising depths of the levels, such as (16, 32, 64).
         steps: The number of cycles.
-        smoothing: The updates of each level before and after its coarse correction.
+        smoothing: The updates of each level before and after its coarse correction. The
+            correction bypasses the optimiser, so a constraint such as `max_norm` holds only if
+            there is at least one update after it.
         coarse_steps: The updates of the shallowest network.
         interpolation: As for `refine`.
         warm_start: Start the deepest network's solves from the previous cycle's first gradient.

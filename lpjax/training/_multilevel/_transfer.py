@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array
 
 from lpjax._checks import check_choice, check_count
-from lpjax.training._placement import is_layered, leaf_name
+from lpjax.training._stacks import Stacked, is_layered, stacks_around
 
 INTERPOLATIONS = ("constant", "linear")
 
@@ -21,10 +21,14 @@ INTERPOLATIONS = ("constant", "linear")
 def refine(tree: Any, factor: int = 2, *, interpolation: str = "constant") -> Any:
     """Return the weights or statistics `tree` for a network `factor` times as deep.
 
-    Every leaf below a key "layers" is interpolated along axis 0, and the others are kept. With
-    "constant" each layer is repeated; "linear" joins the layers' middles by straight lines.
-    Integers and keys are always repeated. The deeper network computes nearly the same function
-    if it has the same `t_final` and, for "linear", if the weights vary slowly with depth.
+    Each outermost stack, which lies below a key "layers", is interpolated along axis 0. All else
+    is kept, including shared or spline weights and any stack inside them. With "constant" each
+    layer is repeated; "linear" joins the layers' middles by straight lines. Integers and keys are
+    always repeated. The deeper network computes nearly the same function if it has the same
+    `t_final` and, for "linear", if the weights vary slowly with depth.
+
+    Raises:
+        ValueError: `tree` has arrays, but none of a stack or a `NeuralODE`.
     """
     return _resize_all(tree, factor, interpolation, lambda name, depth: depth * factor)
 
@@ -63,16 +67,31 @@ def _resize_all(
 ) -> Any:
     check_count("factor", factor)
     check_choice("interpolation", interpolation, INTERPOLATIONS)
+    leaves, structure = jax.tree.flatten_with_path(tree)
+    around = stacks_around(tree)
+    if leaves and not any(around):
+        raise ValueError(
+            'tree has no stack: no key "layers" holds arrays with a depth on axis 0. Pass a '
+            'stack of another name as {"layers": stack}; a tree without one serves every depth'
+        )
+    depths: dict[Stacked, int] = {}
 
-    def resize(path: tuple[Any, ...], leaf: Any) -> Any:
-        if not is_layered(leaf_name(path)):
-            return leaf
+    def resize(path: tuple[Any, ...], leaf: Any, stack: Stacked) -> Any:
         name, shape = f"tree{jax.tree_util.keystr(path)}", jnp.shape(leaf)
         if not shape:
             raise ValueError(f"{name} is a scalar, but needs the layers on axis 0")
+        if depths.setdefault(stack, shape[0]) != shape[0]:
+            raise ValueError(
+                f"{name} has shape {shape}, but the arrays before it in its stack have "
+                f"{depths[stack]} layers on axis 0"
+            )
         return _resize(leaf, (new_depth(name, shape[0]), *shape[1:]), interpolation)
 
-    return jax.tree.map_with_path(resize, tree)
+    each = [
+        resize(path, leaf, stacks[0]) if is_layered(stacks) else leaf
+        for (path, leaf), stacks in zip(leaves, around, strict=True)
+    ]
+    return jax.tree.unflatten(structure, each)
 
 
 @functools.partial(jax.jit, static_argnums=(1, 2))

@@ -12,11 +12,16 @@ import optax
 from jax import Array
 
 from lpjax._checks import check_positive
-from lpjax.training._updates._per_array import leaf_keys, own_name, per_array
+from lpjax.layers._names import Keys, children, key_of, leaf_keys, own_name
+from lpjax.training._stacks import stacks_around
+from lpjax.training._updates._per_array import per_array
 
 Axes = tuple[int, ...]
 # The ranks of one layer's weights. A locally connected one has a kernel at each (row, column).
 _MATRIX, _KERNEL, _LOCAL = 2, 4, 6
+# No graph has these keys side by side, since no node may be called "layers".
+_TRANSFORMER = {"embedding", "positions", "layers", "norm"}
+_TABLES = ("embedding", "positions", "head")
 
 
 def max_norm(radius: float, *, mask: Any = True) -> optax.GradientTransformation:
@@ -26,7 +31,8 @@ def max_norm(radius: float, *, mask: Any = True) -> optax.GradientTransformation
     called "w" that `mask` marks. That is a tree of booleans, where one may stand for a whole
     branch, or a function from the weights to such a tree. Each depth has its own filters: there is
     a leading axis of depth for each key "layers" or "spline" above an array, and one more if the
-    rank that is left is odd.
+    rank that is left is odd. In the embedding, positions and head of a `Transformer`, a filter is a
+    row: the vector of one token or position.
     """
     check_positive("radius", radius)
 
@@ -65,8 +71,14 @@ def _projection(
     def filters(params: Any) -> list[Axes]:
         """For each leaf the axes that a filter spans, or none if the leaf is left alone."""
         marks = per_array("mask", mask(params) if callable(mask) else mask, params)
-        leaves = zip(leaf_keys(params), jax.tree.leaves(params), marks, strict=True)
-        return [_filter_axes(keys, jnp.ndim(w), ranks) if on else () for keys, w, on in leaves]
+        tables = _tables(params)
+        leaves = leaf_keys(params), stacks_around(params), jax.tree.leaves(params), marks
+        return [
+            _filter_axes(keys, jnp.ndim(w), sum(s.has_axis for s in stacks), ranks, keys in tables)
+            if on
+            else ()
+            for keys, stacks, w, on in zip(*leaves, strict=True)
+        ]
 
     def init(params: Any) -> optax.EmptyState:
         if mask is True and not any(filters(params)):
@@ -90,10 +102,22 @@ def _projection(
     return optax.GradientTransformation(init, update)
 
 
-def _filter_axes(keys: tuple[Any, ...], rank: int, ranks: tuple[int, ...]) -> Axes:
+def _tables(tree: Any) -> set[Keys]:
+    """The keys of the tables of each `Transformer` in `tree`, which have the width last."""
+    parts = {key_of(entry): child for entry, child in children(tree)}
+    if parts.keys() - {"head"} == _TRANSFORMER:
+        return {(name, "w") for name in _TABLES}
+    return {(key, *inner) for key, part in parts.items() for inner in _tables(part)}
+
+
+def _filter_axes(
+    keys: Keys, rank: int, depths: int, ranks: tuple[int, ...], is_table: bool
+) -> Axes:
     if own_name(keys) != "w":
         return ()
-    own = rank - keys.count("layers") - keys.count("spline")
+    if is_table:
+        return (rank - 1,) if _MATRIX in ranks else ()
+    own = rank - depths
     own -= own % 2  # No layer's weights have an odd rank, so that axis is a depth too.
     if own > _LOCAL:
         raise ValueError(

@@ -11,8 +11,8 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from lpjax._checks import check_count, check_positive
-from lpjax.layers._regularisers import BIAS_NAMES
-from lpjax.training._updates._per_array import REQUIRED, leaf_keys, own_name, per_array
+from lpjax.layers._names import biases
+from lpjax.training._updates._per_array import REQUIRED, per_array
 
 
 class MomentumState(NamedTuple):
@@ -36,8 +36,8 @@ def momentum_sgd(
     the weights. A constant rate of 0 freezes an array.
 
     Args:
-        weight_decay: never applied to biases, the arrays called "b", "bias" or "scale_shift".
-            Where a dict leaves a key out, it is 0.
+        weight_decay: never applied to biases, the arrays called "b", "bias", "scale", "shift" or
+            "scale_shift". Where a dict leaves a key out, it is 0.
         bias_learning_rate, bias_momentum: for biases, in place of the other two where given.
         factors: multiply both the rate and the decay, and are 1 where left out. The weights of a
             `TreeDense` take one over its `leaf_counts`.
@@ -45,7 +45,7 @@ def momentum_sgd(
 
     def settings(params: Any) -> list[tuple[Any, ...]]:
         """The rate, momentum, decay and factor of each leaf."""
-        biases = [own_name(keys) in BIAS_NAMES for keys in leaf_keys(params)]
+        is_bias = biases(params)
 
         def spread(name: str, setting: Any, default: Any = REQUIRED) -> list[Any]:
             values = per_array(name, setting, params, default)
@@ -58,10 +58,10 @@ def momentum_sgd(
             both = zip(spread(name, setting), spread(f"bias_{name}", for_biases, None), strict=True)
             return [
                 own if bias and own is not None else common
-                for bias, (common, own) in zip(biases, both, strict=True)
+                for bias, (common, own) in zip(is_bias, both, strict=True)
             ]
 
-        decays = zip(biases, spread("weight_decay", weight_decay, 0.0), strict=True)
+        decays = zip(is_bias, spread("weight_decay", weight_decay, 0.0), strict=True)
         columns = (
             by_kind("learning_rate", learning_rate, bias_learning_rate),
             by_kind("momentum", momentum, bias_momentum),
