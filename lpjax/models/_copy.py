@@ -48,11 +48,9 @@ def _copy(name: str, value: Any, like: Any) -> Any:
     if not fits:
         raise ValueError(f"{name} is {value.dtype} in source, which cannot be {like.dtype}")
     on_host = isinstance(like, np.ndarray | np.generic)
-    dtype = (
-        like.dtype
-        if on_host
-        else jax.dtypes.canonicalize_dtype(like.dtype, allow_extended_dtype=True)
-    )
+    # Without x64, JAX would narrow a 64-bit result again, unchecked.
+    canonical: Any = jax.dtypes.canonicalize_dtype(like.dtype, allow_extended_dtype=True)
+    dtype = like.dtype if on_host else canonical
 
     if isinstance(value, jax.core.Tracer):
         if jnp.issubdtype(dtype, jnp.integer) and not np.can_cast(value.dtype, dtype):
