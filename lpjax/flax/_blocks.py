@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from lpjax.models._model import Solve
+from lpjax.models._own_coarse import unpacking
 from lpjax.models._stateful_solve import solve_stateful
 from lpjax.solvers import Solver
 
@@ -63,8 +64,11 @@ def advance(before: Any, after: Any, dt: Array | float, *, timed: bool = True) -
     def scale(u: Any, v: Any) -> Any:
         if not jnp.issubdtype(jnp.result_type(v), jnp.inexact):
             return v
-        scaled = jnp.asarray(v + (dt - 1) * (v - u), jnp.result_type(v))
-        return scaled if timed else jnp.where(dt == 1, v, scaled)
+        if not timed:
+            return jnp.where(dt == 1, v, jnp.asarray(u + dt * (v - u), jnp.result_type(v)))
+        # Only at 1 is `v` the base: for short steps, `dt - 1` would round `dt` away.
+        base, length = jnp.where(dt == 1, v, u), jnp.where(dt == 1, dt - 1, dt)
+        return jnp.asarray(base + length * (v - u), jnp.result_type(v))
 
     return jax.tree.map(scale, before, after)
 
@@ -95,7 +99,7 @@ def solve_blocks(
     *,
     depth: int,
     written: Collection[str],
-    statistics: Collection[str],
+    weights: Callable[[Variables], Any],
     t_final: Any,
     solver: Solver,
     adjoint: Solver | None,
@@ -103,28 +107,24 @@ def solve_blocks(
 ) -> tuple[Any, Variables]:
     """Return the last state, and every layer's `written` variables.
 
-    Those may be sown losses or per-layer outputs, so they carry gradients unless all of them are
-    `statistics`.
+    `weights` makes the `p` of a caller's own coarse step out of one layer's variables.
     """
 
-    def step(weights: Variables, state: Variables, u: Any, dt: Any) -> tuple[Any, Variables]:
-        after, variables = block(weights | state, u)
+    def step(layer: Variables, u: Any, dt: Any) -> tuple[Any, Variables]:
+        after, variables = block(layer, u)
         after = advance(u, after, dt, timed=t_final is not None)
         return after, {name: variables[name] for name in written}
 
     if not jax.tree.leaves(layers):
         layers = layers | {"layer index": jnp.arange(depth)}
-    options = {"t_final": t_final, "solver": solver, "adjoint": adjoint}
-    if all(name in statistics for name in written):
-        weights = {name: x for name, x in layers.items() if name not in written}
-        state = {name: layers[name] for name in written}
-        solution, state = solve_stateful(
-            step, weights, state, u0, update=True, solve=solve, **options
-        )
-        return solution.final, state
-
-    solution = solve(
-        lambda layer, u, dt: step(layer, {}, u, dt)[0], layers, u0, save_states=True, **options
+    return solve_stateful(
+        step,
+        layers,
+        u0,
+        update=bool(written),
+        differentiable=True,
+        t_final=t_final,
+        solver=solver,
+        adjoint=adjoint,
+        solve=unpacking(solve, lambda coarse, layer, u, dt: coarse(weights(layer), u, dt)),
     )
-    inputs = jax.tree.map(lambda states: states[:-1], solution.states)
-    return solution.final, jax.vmap(lambda layer, u: step(layer, {}, u, 1.0)[1])(layers, inputs)

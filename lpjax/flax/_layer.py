@@ -7,18 +7,11 @@ from typing import Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from flax import traverse_util
+from flax import errors, traverse_util
 from jax import Array
 from jax.typing import DTypeLike
 
-# The usual names of the switch between training and evaluation, with its value in training.
-_SWITCHES = {
-    "train": True,
-    "training": True,
-    "is_training": True,
-    "deterministic": False,
-    "use_running_average": False,
-}
+from lpjax.flax._switches import SWITCHES, passing_switches, switched, values
 
 
 # Compared by identity, because a module that holds a list cannot be hashed.
@@ -26,10 +19,11 @@ _SWITCHES = {
 class LinenLayer:
     """Makes `module` a `layers.StatefulLayer`, for `models.Stack`, `Sequential` and training.
 
-    The weights are the collection "params", and the state holds the other collections. A field or
-    an argument named `train`, `training`, `is_training`, `deterministic` or `use_running_average`
-    is set for each run. The module may return `y` or `(y, None)`. Nothing in it may be named
-    "layers", which marks the weights of a stack.
+    The weights are the collection "params", and the state holds the other collections, in at least
+    float32. A field or an argument named `train`, `training`, `is_training`, `deterministic` or
+    `use_running_average` is set for each run, as are such fields of the modules that it holds.
+    Evaluation draws no random numbers. The module may return `y` or `(y, None)`. Nothing in it may
+    be named "layers", which marks the weights of a stack.
 
     Args:
         module: it is called with the batch, or with each of several inputs.
@@ -66,10 +60,23 @@ class LinenLayer:
     ) -> tuple[Any, Any]:
         """Map the batch `x`, and return the next state too. Only training changes it."""
         module, args, kwargs = self._call(x, train)
-        # Streams of other names fall back on "params".
-        rngs = None if key is None else {"dropout": key, "params": jax.random.fold_in(key, 1)}
-        variables, mutable = {"params": params, **state}, [*state] if train else []
-        y, new = module.apply(variables, *args, rngs=rngs, mutable=mutable, **kwargs)
+        rngs = None
+        if train and key is not None:
+            # Streams of other names fall back on "params".
+            rngs = {"dropout": key, "params": jax.random.fold_in(key, 1)}
+        # `nn.jit` tells its traces apart by what is mutable, so that differs even with no state.
+        variables, mutable = {"params": params, **state}, [*state, "in training"] if train else []
+        try:
+            with passing_switches(train):
+                y, new = module.apply(variables, *args, rngs=rngs, mutable=mutable, **kwargs)
+        except errors.InvalidRngError as error:
+            if train:
+                raise
+            raise ValueError(
+                f"{type(module).__name__} draws random numbers in evaluation. Give it a field or "
+                f"an argument named one of {', '.join(SWITCHES)}, and pass that on to the part "
+                "that draws."
+            ) from error
         for name, tree in new.items():
             structure: Any = jax.tree.structure(tree)
             if structure != jax.tree.structure(state[name]):
@@ -84,36 +91,39 @@ class LinenLayer:
         def zeros(shape: Any) -> Array:
             return jnp.zeros((1, *shape), dtype if self.input_dtype is None else self.input_dtype)
 
-        def cast(x: Array) -> Array:
-            return jnp.asarray(x, dtype) if jnp.issubdtype(jnp.result_type(x), jnp.floating) else x
+        def cast(path: Any, x: Array) -> Array:
+            # In half precision, a running mean stalls: its small steps are rounded away.
+            wanted = dtype if path[0].key == "params" else jnp.promote_types(dtype, jnp.float32)
+            return jnp.asarray(x, wanted) if jnp.issubdtype(jnp.result_type(x), jnp.floating) else x
 
         several = bool(input_shape) and isinstance(input_shape[0], tuple | list)
         x = tuple(map(zeros, input_shape)) if several else zeros(input_shape)
         module, args, kwargs = self._call(x, train=False)
-        y, variables = module.init_with_output(key, *args, **kwargs)
+        with passing_switches(train=False):
+            y, variables = module.init_with_output(key, *args, **kwargs)
         for path in traverse_util.flatten_dict(variables):
             if "layers" in path:
                 raise ValueError(
                     f"{type(module).__name__} has the variable {'/'.join(path)}, but in lpjax's "
                     "networks the name 'layers' marks a depth on axis 0. Choose another name."
                 )
-        return _first(y), jax.tree.map(cast, nn.unbox(variables))
+        return _first(y), jax.tree.map_with_path(cast, nn.unbox(variables))
 
     def _call(self, x: Any, train: bool) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
         """The module and its arguments, switched to training or evaluation."""
-        module: Any = self.module
+        module: Any = switched(self.module, train)
         signature = inspect.signature(module.__call__)
-        switches = {name: train == value for name, value in _SWITCHES.items()}
-        passed = {name: on for name, on in switches.items() if name in signature.parameters}
-        fields = switches.keys() & {field.name for field in dataclasses.fields(module)}
+        passed = {name: on for name, on in values(train).items() if name in signature.parameters}
         # Flax refuses a switch that is set both as a field and as an argument.
-        module = module.clone(**{k: None if k in passed else switches[k] for k in fields})
+        module = module.clone(
+            **{f.name: None for f in dataclasses.fields(module) if f.name in passed}
+        )
         try:
             call = signature.bind(*(x if isinstance(x, tuple) else (x,)), **passed)
         except TypeError as error:
             raise TypeError(
                 f"{type(module).__name__} must take only its inputs and one of "
-                f"{', '.join(_SWITCHES)}: {error}. Give its other arguments defaults."
+                f"{', '.join(SWITCHES)}: {error}. Give its other arguments defaults."
             ) from None
         call.apply_defaults()  # `nn.remat` knows static arguments only by their position
         return module, call.args, call.kwargs

@@ -106,6 +106,11 @@ class LiftedSolve:
             u, output = body(scopes, u, *own)
             return u, after.flatten(read_scopes(scopes)) | {OUTPUT: output}
 
+        def own_variables(layer: Variables) -> Variables:
+            # The block's scope comes after those of the modules that it was given.
+            own = len(variables[0]) - 1
+            return {k: x for group in before.nest(shared | layer) for k, x in group[own].items()}
+
         written = find_writes(block, layers, shared, u0)
         after.check_writable(name for name in written if name != OUTPUT)
         if self.scan["check_constancy_invariants"]:
@@ -117,7 +122,7 @@ class LiftedSolve:
             u0,
             depth=depth,
             written=written,
-            statistics=before.named("batch_stats"),
+            weights=own_variables,
             **self.options,
         )
         new = self._in_order(new)

@@ -62,9 +62,6 @@ class Groups:
             flat[name] = meta.add_axis(move_axis(tree, 0, axis), axis, self.metadata_params)
         return self.nest(flat)
 
-    def named(self, collection: str) -> list[str]:
-        return [name for name, place in self.places.items() if place[2] == collection]
-
     def check_writable(self, names: Iterable[str]) -> None:
         for name in names:
             if self._axis(name) is None:

@@ -39,11 +39,15 @@ class SplitBlocks:
         for name, path in self.paths.items():
             self._sort(name, [state[path] for state in states])
 
-    def run(self, variables: Variables, u: Any) -> tuple[Any, Variables]:
-        """Call one block. `variables` may leave out the shared ones."""
+    def merge(self, variables: Variables) -> Any:
+        """One layer's "block" and "arguments". `variables` may leave out the shared ones."""
         # Mapping makes copies, which the block may change within this trace.
         variables = jax.tree.map(lambda x: x, self.shared | variables)
-        root = nnx.merge(self.graph, self._state({name: variables[name] for name in self.paths}))
+        return nnx.merge(self.graph, self._state({name: variables[name] for name in self.paths}))
+
+    def run(self, variables: Variables, u: Any) -> tuple[Any, Variables]:
+        """Call one block."""
+        root = self.merge(variables)
         pairs = zip(self.arguments, root["arguments"], strict=True)
         arguments = [x if node is None else node for x, node in pairs]
         args, kwargs = jax.tree.unflatten(self.structure, arguments)

@@ -81,7 +81,7 @@ class Stack(nnx.Module):
             x,
             depth=depth,
             written=[name for name in written if name not in counters],
-            statistics=[name for name in layers if isinstance(layers[name], nnx.BatchStat)],
+            weights=lambda layer: split.merge(layer)["block"],
             t_final=self.t_final,
             solver=self.solver,
             adjoint=self.adjoint,

@@ -12,6 +12,7 @@ from lpjax import layers, solvers
 from lpjax._checks import check_choice, check_count, check_flags
 from lpjax.layers._protocols import Shape
 from lpjax.models._model import AUTO, Solve
+from lpjax.models._own_coarse import has_own_coarse, unpacking
 from lpjax.models._penalty import weighted
 
 _POOLS = ("last", "mean")
@@ -52,15 +53,18 @@ def gru(
     if h0.shape != shape:
         raise ValueError(f"h0 needs the shape (batch, hidden) = {shape}, got {h0.shape}")
 
-    def step(drive: Array, h: Array, dt: Array) -> Array:
+    def step(layer: tuple[Array, Any], h: Array, dt: Array) -> Array:
         own = jnp.split(h @ params["hidden"]["w"] + params["hidden"]["b"], 3, axis=1)
-        given = jnp.split(drive, 3, axis=1)
+        given = jnp.split(layer[0], 3, axis=1)
         candidate = jnp.tanh(given[2] + jax.nn.sigmoid(given[0] + own[0]) * own[2])
         move = dt.astype(h.dtype) * jax.nn.sigmoid(-(given[1] + own[1]))
         return h + (move / (1 + move) if implicit else move) * (candidate - h)
 
-    drives = inputs.swapaxes(0, 1) @ params["input"]["w"] + params["input"]["b"]
-    solution = solve(step, drives, h0, solver=solver, adjoint=adjoint, save_states=True)
+    xs = inputs.swapaxes(0, 1)
+    drives = xs @ params["input"]["w"] + params["input"]["b"]
+    steps = drives, jax.lax.stop_gradient(xs) if has_own_coarse(solver, adjoint) else None
+    solve = unpacking(solve, lambda coarse, layer, h, dt: coarse(params | {"x": layer[1]}, h, dt))
+    solution = solve(step, steps, h0, solver=solver, adjoint=adjoint, save_states=True)
     return jnp.asarray(solution.states)[1:].swapaxes(0, 1)
 
 

@@ -16,6 +16,7 @@ from lpjax.layers._integrators import Field, StepFunction, euler, midpoint, rk4,
 from lpjax.layers._protocols import Shape
 from lpjax.models import _parts
 from lpjax.models._model import AUTO, Solve
+from lpjax.models._own_coarse import unpacking
 from lpjax.models._penalty import penalty_of, weighted
 from lpjax.models._splines import coefficient_count, spline_at
 
@@ -115,9 +116,15 @@ class NeuralODE:
                 return self._spline_step(field, weights, index, u, dt)
             return _METHODS[self.method](field)(weights if own is None else own, u, dt)
 
+        def unpack(coarse: StepFunction, layer: tuple[Array, Any], u: Any, dt: Array) -> Any:
+            index, own = layer
+            if self.weights == "spline":
+                own = self._spline_at(weights, self._start(index) + dt / 2)
+            return coarse(weights if own is None else own, u, dt)
+
         own = weights if self.weights == "independent" else None
         u0 = (x, jnp.zeros_like(x)) if self.method == "verlet" else x
-        final = solve(
+        final = unpacking(solve, unpack)(
             step, (indices, own), u0, t_final=float(self.t_final), solver=solver, adjoint=adjoint
         ).final
         return final[0] if self.method == "verlet" else final, state
@@ -174,14 +181,19 @@ class NeuralODE:
         options: dict[str, Any] = {"train": train, "key": key, "solver": solvers.Serial()}
         return lambda weights, u: _parts.run(self.field, weights, state, u, **options)[0]
 
+    def _start(self, index: Array) -> Array:
+        return index.astype(float) * (self.t_final / self.steps)
+
+    def _spline_at(self, coefficients: Any, time: Array) -> Any:
+        return spline_at(coefficients, time / self.t_final, self._knots, self._degree)
+
     def _spline_step(self, field: Field, coefficients: Any, index: Array, u: Any, dt: Array) -> Any:
-        start = index.astype(float) * (self.t_final / self.steps)
+        start = self._start(index)
 
         def timed_field(coefficients: Any, u: Array, time: Array) -> Array:
             # Constant pieces jump at their knots, where a step's ends often lie.
             time = time if self._degree else start + dt / 2
-            weights = spline_at(coefficients, time / self.t_final, self._knots, self._degree)
-            return field(weights, u)
+            return field(self._spline_at(coefficients, time), u)
 
         step = _METHODS[self.method](timed_field, time_dependent=True)
         return step((coefficients, start), u, dt)

@@ -12,7 +12,9 @@ from jax.typing import ArrayLike, DTypeLike
 from lpjax import layers, solvers
 from lpjax._checks import check_count, check_flags, check_positive
 from lpjax.models import _parts
+from lpjax.models._buffer import checked_buffer, run_buffered
 from lpjax.models._model import AUTO, Solve
+from lpjax.models._own_coarse import unpacking
 from lpjax.models._penalty import penalty_of, weighted
 from lpjax.models._stateful_solve import solve_stateful
 
@@ -51,13 +53,7 @@ class Stack:
             raise ValueError("residual=False needs a layer such as Dense; a step adds its input")
         if self.t_final is not None:
             check_positive("t_final", self.t_final)
-        if not isinstance(self.buffer, tuple | list) or len(self.buffer) != 2:
-            raise ValueError(f"buffer must be a pair (first, last) of counts, got {self.buffer!r}")
-        for count in self.buffer:
-            check_count("each count in buffer", count, minimum=0)
-        object.__setattr__(self, "buffer", tuple(self.buffer))
-        if sum(self.buffer) >= self.depth:
-            raise ValueError(f"buffer={self.buffer} leaves none of {self.depth} layers to solve")
+        object.__setattr__(self, "buffer", checked_buffer(self.buffer, self.depth))
 
     def output_shape(self, input_shape: Any) -> Any:
         """Return `input_shape`, once the block is known to keep it."""
@@ -114,47 +110,35 @@ class Stack:
         self._check("params", params, self._weights_key)
         self._check("state", state, "layers")
 
-        def step(layer: Any, statistics: Any, u: Any, dt: ArrayLike) -> tuple[Any, Any]:
-            weights = params.get("shared", {}) if self.shared else layer[0]
-            return self._layer(weights, statistics, u, dt, train, None if key is None else layer[1])
+        def weights(layer: Any) -> Any:
+            return params.get("shared", {}) if self.shared else layer[0]
+
+        def step(layer: Any, u: Any, dt: ArrayLike) -> tuple[Any, Any]:
+            _, own_key, statistics = layer
+            own_key = None if key is None else own_key
+            return self._layer(weights(layer), statistics, u, dt, train, own_key)
 
         # Without a key, the indices still tell the solver the depth of a block with no weights.
         indices = jnp.arange(self.depth)
         keys = indices if key is None else jax.vmap(lambda n: jax.random.fold_in(key, n))(indices)
-        stacked = (params.get("layers", {}), keys), state.get("layers", {})
-
-        def between(start: int, stop: int) -> Any:
-            return jax.tree.map(lambda x: x[start:stop], stacked) if any(self.buffer) else stacked
-
-        def serially(u: Any, start: int, stop: int) -> tuple[Any, list[Any]]:
-            if start == stop:
-                return u, []
-            u, new = lax.scan(
-                lambda u, own: step(own[0], lax.stop_gradient(own[1]), u, self._dt),
-                u,
-                between(start, stop),
-            )
-            return u, [lax.stop_gradient(new)]
-
-        start, stop = self.buffer[0], self.depth - self.buffer[1]
-        u, first = serially(x, 0, start)
-        layer, statistics = between(start, stop)
-        solution, middle = solve_stateful(
+        stacked = params.get("layers", {}), keys, lax.stop_gradient(state.get("layers", {}))
+        update = train and bool(jax.tree.leaves(state))
+        solved_share = (self.depth - sum(self.buffer)) / self.depth
+        solve_middle = functools.partial(
+            solve_stateful,
             step,
-            layer,
-            statistics,
-            u,
-            update=train,
-            t_final=None if self.t_final is None else self.t_final * ((stop - start) / self.depth),
+            update=update,
+            differentiable=False,
+            t_final=None if self.t_final is None else self.t_final * solved_share,
             solver=solver,
             adjoint=adjoint,
-            solve=solve,
+            solve=unpacking(solve, lambda coarse, layer, u, dt: coarse(weights(layer), u, dt)),
         )
-        u, last = serially(solution.final, stop, self.depth)
-        if not train:
+        u, written = run_buffered(step, stacked, x, self._dt, self.buffer, solve_middle)
+        if not update:
             return u, state
-        new = jax.tree.map(lambda *parts: jnp.concatenate(parts), *first, middle, *last)
-        return u, state | _parts.without_empty({"layers": new})
+        new = jax.tree.map(lambda *parts: jnp.concatenate(parts), *written)
+        return u, state | {"layers": lax.stop_gradient(new)}
 
     def penalty(
         self, params: dict[str, Any], *, tikhonov: ArrayLike = 0.0, time_derivative: ArrayLike = 0.0

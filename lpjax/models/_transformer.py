@@ -8,13 +8,15 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
 from lpjax import layers, solvers
 from lpjax._checks import check_count, check_flags, check_positive
 from lpjax.layers._protocols import Shape
+from lpjax.models._buffer import checked_buffer, run_buffered
 from lpjax.models._model import AUTO, Solve, has_mesh
+from lpjax.models._own_coarse import unpacking
 from lpjax.models._penalty import weighted
 from lpjax.models._transformer_block import Block, init_block, init_norm, normal
 
@@ -64,13 +66,7 @@ class Transformer:
         check_flags(tied=self.tied)
         if not isinstance(self.dropout, Real) or not 0 <= self.dropout < 1:
             raise ValueError(f"dropout must be at least 0 and below 1, got {self.dropout!r}")
-        if not isinstance(self.buffer, tuple | list) or len(self.buffer) != 2:
-            raise ValueError(f"buffer must be a pair (first, last), got {self.buffer!r}")
-        object.__setattr__(self, "buffer", tuple(self.buffer))
-        for count in self.buffer:
-            check_count("each side of buffer", count, minimum=0)
-        if sum(self.buffer) >= self.depth:
-            raise ValueError(f"buffer={self.buffer} leaves none of {self.depth} blocks to solve")
+        object.__setattr__(self, "buffer", checked_buffer(self.buffer, self.depth))
 
     def init(
         self, key: Array, input_shape: Shape, dtype: DTypeLike = jnp.float32
@@ -130,35 +126,37 @@ class Transformer:
         self._check_weights(params)
         block = Block(self.heads, self.epsilon, self.dropout)
         input_key, keys = self._dropout_keys(train, key)
-        dt = self._dt
+        # A pipeline splits axis 0, so on a mesh the state goes from block to block batch first.
+        swap = functools.partial(jnp.swapaxes, axis1=0, axis2=int(has_mesh(solver, adjoint)))
 
-        def blocks(start: int, stop: int) -> Any:
-            return jax.tree.map(lambda leaf: leaf[start:stop], (params["layers"], keys))
+        def unpack(coarse: Any, layer: Any, u: Array, dt: Array) -> Array:
+            return swap(jnp.moveaxis(coarse(layer[0], jnp.moveaxis(swap(u), 0, -1), dt), -1, 0))
 
-        def serially(u: Array, start: int, stop: int) -> Array:
-            if start == stop:
-                return u
-            return lax.scan(lambda u, p: (block.step(p, u, dt), None), u, blocks(start, stop))[0]
+        def solve_middle(blocks: Any, u: Array) -> tuple[Array, None]:
+            count = self.depth - sum(self.buffer)
+            solution = unpacking(solve, unpack)(
+                lambda layer, u, dt: swap(block.step(layer, swap(u), dt)),
+                blocks,
+                swap(u),
+                t_final=None if self.t_final is None else self._dt * count,
+                solver=solver,
+                adjoint=adjoint,
+            )
+            return swap(solution.final), None
 
         table = jnp.asarray(params["embedding"]["w"])
         embedded = table.at[tokens].get(mode="fill", wrap_negative_indices=False)
         embedded += params["positions"]["w"][: tokens.shape[1]]
         if input_key is not None:
             embedded *= block.mask(input_key, embedded.shape).astype(embedded.dtype)
-        start, stop = self.buffer[0], self.depth - self.buffer[1]
-        u = serially(embedded.transpose(2, 0, 1), 0, start)
-        t_final = None if self.t_final is None else dt * (stop - start)
-        # A pipeline splits axis 0, so on a mesh the state goes from block to block batch first.
-        swap = functools.partial(jnp.swapaxes, axis1=0, axis2=int(has_mesh(solver, adjoint)))
-        solution = solve(
-            lambda p, u, dt: swap(block.step(p, swap(u), dt)),
-            blocks(start, stop),
-            swap(u),
-            t_final=t_final,
-            solver=solver,
-            adjoint=adjoint,
+        u, _ = run_buffered(
+            lambda layer, u, dt: (block.step(layer, u, dt), None),
+            (params["layers"], keys),
+            embedded.transpose(2, 0, 1),
+            self._dt,
+            self.buffer,
+            solve_middle,
         )
-        u = serially(swap(solution.final), stop, self.depth)
         features = block.normalise(params["norm"], u.reshape(self.width, -1))
         logits = (table if self.tied else params["head"]["w"]) @ features
         return logits.T.reshape(*tokens.shape, self.vocabulary), state

@@ -46,6 +46,72 @@ def test_switches_are_set_as_fields_and_as_arguments():
     assert layer.run({}, {}, (1, 2)) == ((3, False, True), {})
 
 
+class Holder(nn.Module):
+    parts: dict
+
+    def __call__(self, x):
+        for part in self.parts["b"]:
+            x = part(x)
+        return self.parts["a"](x, use_running_average=True)
+
+
+@pytest.mark.parametrize("train", [False, True])
+def test_switches_reach_the_modules_inside(train):
+    def network(norm, dropout):
+        tied = nn.Dense(3)
+        return Holder({"b": (tied, nn.Sequential([*norm, dropout]), tied), "a": nn.BatchNorm()})
+
+    layer = LinenLayer(network([nn.BatchNorm(), nn.BatchNorm(train)], nn.Dropout(0.5, (), train)))
+    plain = network([nn.BatchNorm(not train) for _ in range(2)], nn.Dropout(0.5, (), not train))
+    x = normal(4, 3)
+    shapes = jax.eval_shape(lambda: (layer.init(KEY, (3,)), layer.init_state((3,))))
+
+    @jax.jit
+    def both(params, state):
+        variables = {"params": params, **state}
+        expected = plain.apply(variables, x, rngs={"dropout": KEY}, mutable="batch_stats")
+        return layer.run(params, state, x, train=train, key=KEY), expected
+
+    assert_close(*both(*filled(shapes)))
+
+
+def test_a_jitted_module_inside_follows_the_switch():
+    class Marked(nn.Module):
+        training: bool | None = None
+
+        def __call__(self, x, training=None):
+            return x + nn.merge_param("training", self.training, training)
+
+    layer, x = LinenLayer(nn.Sequential([nn.jit(Marked)()])), np.zeros((1, 1))
+    assert [layer.run({}, {}, x, train=on)[0].item() for on in (False, True, False)] == [0, 1, 0]
+
+
+def test_evaluation_refuses_to_be_random():
+    class Stubborn(nn.Module):
+        @nn.compact
+        def __call__(self, x):
+            return nn.Dropout(0.5, deterministic=False)(x)
+
+    with pytest.raises(ValueError, match="Stubborn draws random numbers in evaluation"):
+        LinenLayer(Stubborn()).run({}, {}, np.ones((1, 2)), key=KEY)
+
+
+def test_running_statistics_do_not_stall_in_half_precision():
+    layer, x = LinenLayer(nn.BatchNorm(momentum=0.99)), np.array([[4.0], [6.0]], jnp.bfloat16)
+
+    @jax.jit
+    def run():
+        params, state = layer.init(KEY, (1,), x.dtype), layer.init_state((1,), x.dtype)
+        state = jax.lax.fori_loop(
+            0, 500, lambda _, s: layer.run(params, s, x, train=True)[1], state
+        )
+        return layer.run(params, state, x)
+
+    y, state = run()
+    assert y.dtype == x.dtype
+    np.testing.assert_allclose(np.float64(state["batch_stats"]["mean"]), 5 - 5 * 0.99**500, 1e-5)
+
+
 def test_shapes_and_types():
     embed = LinenLayer(nn.Embed(5, 3), input_dtype=jnp.int32)
     weights = jax.eval_shape(lambda: embed.init(KEY, (4,), jnp.bfloat16))["embedding"]

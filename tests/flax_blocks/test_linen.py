@@ -76,6 +76,37 @@ def test_training_a_conv_block_gives_flaxs_outputs_gradients_and_statistics(devi
     assert_close(train_conv(ours(solver)), train_conv(nn.scan))
 
 
+def test_the_new_statistics_have_flaxs_gradients():
+    class Normalised(nn.Module):
+        @nn.compact
+        def __call__(self, x):
+            return x + nn.BatchNorm(False, force_float32_reductions=False, **F64)(x**2), None
+
+    def gradient(scan, variables):
+        def loss(variables, x):
+            new = network(scan, Normalised, length=2).apply(variables, x, mutable="batch_stats")[1]
+            return sum(jnp.sin(leaf).sum() for leaf in jax.tree.leaves(new))
+
+        return jax.grad(loss, (0, 1))(variables, X)
+
+    variables = variables_of(network(nn.scan, Normalised, length=2), X)
+    assert_close(*jax.jit(lambda v: (gradient(ours(), v), gradient(nn.scan, v)))(variables))
+
+
+def test_short_steps_survive_half_precision():
+    class Shift(nn.Module):
+        @nn.compact
+        def __call__(self, x):
+            return x + self.param("shift", nn.initializers.zeros, ()).astype(x.dtype), None
+
+    model, x = network(ours(t_final=1.0), Shift, length=512), np.zeros(1, jnp.bfloat16)
+    loss = jax.value_and_grad(lambda variables: model.apply(variables, x)[0].sum())
+    shifts = np.float32(np.arange(512) < 128)
+    value, gradient = jax.jit(loss)({"params": {"ScanShift_0": {"shift": shifts}}})
+    assert value == 128 / 512
+    np.testing.assert_array_equal(*jax.tree.leaves(gradient), np.full(512, 1 / 512))
+
+
 def test_evaluation_reads_the_statistics():
     assert_like_flax(ConvBlock, normal(2, 3, 3, 2), False)
 
