@@ -82,11 +82,15 @@ class Problem:
         state = vary(state, axes)
         devices = 1 if mesh is None else mesh.shape[axis]
         workload = Workload.of(traced, layers, state, devices)
-        layout = lay_out(solver, adjoint, workload, save_states)
-        count = layout.microbatches
-        if coupling := user_step.coupling(layers, state, dt, count) if count > 1 else None:
-            workload = dataclasses.replace(workload, examples=1)
+        examples, coupling = workload.examples, None
+        while True:
             layout = lay_out(solver, adjoint, workload, save_states)
+            count = layout.microbatches
+            if count == 1 or not (coupling := user_step.coupling(layers, state, dt, count)):
+                break
+            # Code such as `squeeze()` treats a single example differently, but not two.
+            fewer = count // 2 if count == examples else 1
+            workload = dataclasses.replace(workload, examples=fewer)
         _warn_of_whole_batch((solver, adjoint), layout, workload, coupling)
         return Problem(
             user_step, layers, state, dt, workload, layout, mesh, axis, save_states, coupling

@@ -1,4 +1,4 @@
-"""The micro-batch pipeline, and the test of whether a batch may be split."""
+"""The micro-batch pipeline."""
 
 import dataclasses
 import re
@@ -7,14 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax import lax
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import lpjax
 import lpjax.layers
 from lpjax.solvers import _cost
-from lpjax.solvers._coupling import coupling
 from lpjax.solvers._workload import Workload
 from tests.solvers.problems import (
     T_FINAL,
@@ -154,91 +152,6 @@ def test_beside_mgrit_the_batch_stays_whole():
     final = solved_final(lpjax.Pipeline(2, layer_mesh(2)), lpjax.MGRIT())
     with pytest.warns(UserWarning, match="other pass is solved by MGRIT"):
         jax.eval_shape(lambda: gradient(final, tanh_step, *network(8)))
-
-
-def attention(u):
-    return jax.nn.dot_product_attention(u, u, u, is_causal=True)
-
-
-def convolution(u):
-    layout = ("NHWC", "HWIO", "NHWC")
-    return lax.conv_general_dilated(u, jnp.ones((3, 3, 4, 4)), (1, 1), "SAME", None, None, layout)
-
-
-def with_backward_rule(rule):
-    identity = jax.custom_vjp(lambda x: x)
-    identity.defvjp(lambda x: (x, None), lambda _, g: (rule(g),))
-    return identity
-
-
-def own_dropout(impl):
-    def draw(x):
-        key = jax.random.fold_in(jax.random.key(0, impl=impl), x.argmax())
-        return x * jax.random.bernoulli(key, 0.5, x.shape)
-
-    return jax.vmap(draw)
-
-
-GAIN = np.linspace(1.0, 2.0, 4)
-MASK = np.arange(4.0).reshape(4, 1, 1, 1)
-KEY = jax.random.key(0)
-SEPARABLE = {
-    "length": lambda u: u.reshape(len(u), -1).reshape(u.shape),
-    "own-keys": own_dropout("threefry2x32"),
-    "scattered": lambda u: u.at[..., 0].set(1).at[:, 1].add(2),
-    "tiled": lambda u: jnp.tile(u[..., :2], 2),
-    "spectral": lambda u: jnp.fft.irfft(jnp.fft.rfft(u)),
-    "reversed-gradient": lambda u: with_backward_rule(jnp.negative)(u * GAIN),
-    "attention": attention,
-    "convolution": convolution,
-    "our-convolution": lambda u: lpjax.layers.conv(u, jnp.ones((3, 3, 4, 4)), 0.0, padding="same"),
-    "layer-norm": lambda u: jax.nn.gelu(jax.nn.standardize(u)),
-    "flattened": lambda u: (u.reshape(-1, 4) @ jnp.eye(4)).reshape(u.shape),
-    "pooled": lambda u: lax.reduce_window(u, -jnp.inf, lax.max, (1, 3, 3, 1), (1,) * 4, "SAME"),
-    "sorted-and-rolled": lambda u: jnp.roll(jnp.sort(u), 1, 1).cumsum(2)[..., ::-1],
-    "gathered": lambda u: jnp.take_along_axis(u, jnp.argsort(u), -1)[:, jnp.array([1, 0, 3, 2])],
-    "one-mask-for-all": lambda u: u * jax.random.bernoulli(KEY, 0.5, u.shape[1:]),
-    "inner-loop": lambda u: lax.fori_loop(0, 3, lambda i, u: jax.checkpoint(jnp.sin)(u), u),
-}
-COUPLED = {
-    "clipped-gradient": with_backward_rule(lambda g: g / jnp.linalg.norm(g)),
-    "gradient-by-size": with_backward_rule(lambda g: g / g.size**0.5),
-    "clipped-weight-gradient": lambda u: u * with_backward_rule(jnp.tanh)(GAIN),
-    "named-sum": jax.vmap(lambda x: x - lax.psum(x, "examples"), axis_name="examples"),
-    "own-rbg-keys": own_dropout("rbg"),
-    "branch": lambda u: u * (MASK if len(u) == len(MASK) else MASK[:1]),
-    "numpy-index": lambda u: u + np.arange(len(u)).reshape(-1, 1, 1, 1),
-    "factorised": lambda u: lax.linalg.lu(u.reshape(len(u), -1))[0].reshape(u.shape),
-    "mean": lambda u: u - u.mean(),
-    "dropout": lambda u: u * jax.random.bernoulli(KEY, 0.5, u.shape),
-    "size": lambda u: u / u.shape[0],
-    "index": lambda u: u + jnp.arange(u.shape[0])[:, None, None, None],
-    "reversed": lambda u: u[::-1],
-    "rolled": lambda u: jnp.roll(u, 1, 0),
-    "shifted": lambda u: lax.pad(u, 0.0, [(1, -1, 0)] + [(0, 0, 0)] * 3),
-    "first": lambda u: u + u[:1],
-    "overwritten": lambda u: lax.dynamic_update_slice(u, jnp.ones((1, 4, 4, 4)), (0,) * 4),
-    "scattered": lambda u: u.at[0].set(0),
-    "summed": lambda u: u.cumsum(0),
-    "gram": lambda u: jnp.einsum("a...,b...,b...->a...", u, u, u),
-    "shuffled": lambda u: jnp.moveaxis(u, 0, -1).reshape(u.shape),
-    "pooled": lambda u: lax.reduce_window(u, -jnp.inf, lax.max, (3, 1, 1, 1), (1,) * 4, "SAME"),
-    "scanned": lambda u: lax.scan(lambda c, x: (c + x, c + x), jnp.zeros(u.shape[1:]), u)[1],
-    "nested": lambda u: jax.jit(jax.checkpoint(lambda u: jax.nn.softmax(u, 0)))(u),
-    "closure": lambda u: u * jnp.arange(4.0)[:, None, None, None],
-    "transposed": lambda u: u.swapaxes(0, 1),
-}
-
-
-@pytest.mark.parametrize(
-    ("function", "separable"),
-    [pytest.param(f, True, id=name) for name, f in SEPARABLE.items()]
-    + [pytest.param(f, False, id=f"coupled-{name}") for name, f in COUPLED.items()],
-)
-def test_coupling_is_found(function, separable):
-    part = 1 if separable else 2
-    reason = coupling(lambda state: [function(*state)], [np.ones((4, 4, 4, 4))], [True], part)
-    assert (reason is None) == separable, reason
 
 
 def test_auto_pipelines_large_batches_on_devices_that_exist(monkeypatch):

@@ -12,11 +12,11 @@ from lpjax.solvers._step import equations
 Shape = Sequence[int]
 
 
-def _names(text: str) -> frozenset[str]:
+def names(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-_ELEMENTWISE = _names(
+_ELEMENTWISE = names(
     """abs acos acosh add add_any and asin asinh atan atan2 atanh bitcast_convert_type cbrt ceil
     clamp complex conj convert_element_type copy cos cosh digamma div eq erf erf_inv erfc exp exp2
     expm1 floor ge gt imag integer_pow is_finite le lgamma log log1p logistic lt max min mul ne neg
@@ -25,7 +25,7 @@ _ELEMENTWISE = _names(
     xor"""
 )
 # These only move values or hold other programs, which are checked in their turn.
-_HARMLESS = _names(
+_HARMLESS = names(
     """broadcast_in_dim checkpoint closed_call cond custom_jvp_call custom_vjp_call device_put jit
     name optimization_barrier pvary random_unwrap random_wrap remat remat2 reshard shard_map
     sharding_constraint squeeze transpose while"""
@@ -37,7 +37,7 @@ _AXIS_PARAMETERS = {
     "dimension": "concatenate iota sort",
     "dimensions": "rev",
 }
-_AXIS_PARAMETER = {name: key for key, text in _AXIS_PARAMETERS.items() for name in _names(text)}
+_AXIS_PARAMETER = {name: key for key, text in _AXIS_PARAMETERS.items() for name in names(text)}
 _WINDOWED = ("reduce_window", "select_and_")
 
 
@@ -49,11 +49,14 @@ class BatchAxis:
 
     def is_in(self, jaxpr: core.Jaxpr) -> bool:
         variables = [x for eqn in equations(jaxpr) for x in (*eqn.invars, *eqn.outvars)]
-        return any(map(self._of, _shapes([*jaxpr.invars, *variables])))
+        return self.is_in_any([*jaxpr.invars, *variables])
+
+    def is_in_any(self, variables: Sequence[Any]) -> bool:
+        return any(map(self._of, shapes(variables)))
 
     def is_left_alone(self, equation: core.JaxprEqn) -> bool:
         name, params = equation.primitive.name, equation.params
-        ins, outs = _shapes(equation.invars), _shapes(equation.outvars)
+        ins, outs = shapes(equation.invars), shapes(equation.outvars)
         marked = [self._of(shape) for shape in (*ins, *outs)]
         if any(len(axes) > 1 for axes in marked):
             return False
@@ -113,5 +116,5 @@ class BatchAxis:
         return set(self._of(shape)).isdisjoint(axes)
 
 
-def _shapes(variables: Sequence[Any]) -> list[Shape]:
+def shapes(variables: Sequence[Any]) -> list[Shape]:
     return [getattr(x.aval, "shape", ()) for x in variables]
