@@ -61,10 +61,6 @@ class Placement:
         """The serial sweep that leaves every layer where it is."""
         return Serial() if self.axis is None else Serial(mesh=self.mesh, axis=self.axis)
 
-    def sharding(self, name: str, shape: tuple[int, ...]) -> Sharding:
-        """The layout of the stored leaf `name`, as far as its name tells. `layout` knows more."""
-        return self._sharding(name, shape, "layers" in name.split("/"))
-
     def _sharding(self, name: str, shape: tuple[int, ...], layered: bool) -> Sharding:
         parts = name.split("/")
         if parts[0] != "warm_start":

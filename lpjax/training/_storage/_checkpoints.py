@@ -14,7 +14,7 @@ import jax
 import numpy as np
 import orbax.checkpoint as ocp
 
-from lpjax.training._placement import Placement, leaf_name
+from lpjax.training._placement import Placement
 from lpjax.training._processes import is_leader, largest
 from lpjax.training._state import State
 from lpjax.training._storage._checksum import checksums
@@ -135,7 +135,7 @@ def _read(run: Path, step: int, placement: Placement | None) -> Checkpoint:
             if notes != {"format_version": 1} and crc32 != _crc32(notes):
                 raise ValueError(f"its notes, of format version {version}, fail their checksum")
             stored = handler.metadata(path / "default").tree
-            wanted = jax.tree.map_with_path(lambda p, x: _restore_args(p, x, placement), stored)
+            wanted = _restore_args(stored, placement)
         if placement is not None:
             _check_precision(name, stored)
         with _as_damage(name, placement):
@@ -152,10 +152,10 @@ def _read(run: Path, step: int, placement: Placement | None) -> Checkpoint:
     return Checkpoint(step, arrays, notes)
 
 
-def _restore_args(path: tuple[Any, ...], leaf: Any, placement: Placement | None) -> Any:
+def _restore_args(stored: Any, placement: Placement | None) -> Any:
     if placement is None:
-        return ocp.RestoreArgs(restore_type=np.ndarray)
-    return ocp.ArrayRestoreArgs(sharding=placement.sharding(leaf_name(path), leaf.shape))
+        return jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), stored)
+    return jax.tree.map(lambda x: ocp.ArrayRestoreArgs(sharding=x), placement.layout(stored))
 
 
 def _check_precision(name: str, stored: Any) -> None:
