@@ -55,6 +55,13 @@ def test_one_flipped_bit_is_noticed_in_the_weights_and_in_the_notes(tmp_path):
         load_params(tmp_path)
 
 
+def test_a_damaged_version_number_is_not_taken_for_a_later_format(finished):
+    notes = finished / "checkpoints" / "12" / "_CHECKPOINT_METADATA"
+    flip(notes, notes.read_text().index('"format_version": 2') + len('"format_version": '))
+    with pytest.warns(UserWarning, match="step 12 .* fail their checksum.* step 8 is used"):
+        chex.assert_trees_all_equal(load_params(finished), load_params(finished, 8))
+
+
 def test_checksums_see_swaps_and_pairs_of_signs():
     x = np.arange(1.0, 7.0, dtype=np.float32).reshape(2, 3)
     variants = [x, x[::-1], x[:, ::-1], x * np.float32([-1, 1, 1])]
@@ -101,6 +108,13 @@ def test_lost_metrics_are_reported(finished):
     shutil.copy(finished / "config.yaml", finished / "metrics.csv")
     with pytest.warns(UserWarning, match="has lost 11 of its rows"):
         go(finished)
+
+
+def test_the_checkpoints_alone_are_enough_to_resume(killed, uninterrupted):
+    for name in ("config.yaml", "metrics.csv"):
+        (killed / name).unlink()
+    with pytest.warns(UserWarning, match="has lost 7 of its rows"):
+        chex.assert_trees_all_equal(go(killed).params, uninterrupted[0].params)
 
 
 def test_weights_that_are_not_finite_are_never_saved(model, dataset, tmp_path):

@@ -122,8 +122,10 @@ def _read(run: Path, step: int, placement: Placement | None) -> Checkpoint:
     name = f"The checkpoint of step {step} in {path.parent}"
     with _as_damage(name, placement):
         notes = json.loads((path / "_CHECKPOINT_METADATA").read_bytes())["custom_metadata"]
-        version = notes["format_version"]
-    if version not in _READABLE:
+        version, crc32 = notes["format_version"], notes.pop("crc32", None)
+        # Notes that pass their checksum under a known version have had that number damaged.
+        is_ours = any(crc32 == _crc32({**notes, "format_version": v}) for v in _READABLE)
+    if version not in _READABLE and not is_ours:
         raise ValueError(
             f"{name} has format version {version}, but this lpjax reads versions "
             f"{' and '.join(map(str, _READABLE))}. Use the lpjax that wrote it."
@@ -131,7 +133,6 @@ def _read(run: Path, step: int, placement: Placement | None) -> Checkpoint:
     # The bare handler never waits for other processes, which may have failed to read their part.
     with contextlib.closing(tree_handler()) as handler:
         with _as_damage(name, placement):
-            crc32 = notes.pop("crc32", None)
             if notes != {"format_version": 1} and crc32 != _crc32(notes):
                 raise ValueError(f"its notes, of format version {version}, fail their checksum")
             stored = handler.metadata(path / "default").tree

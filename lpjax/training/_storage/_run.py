@@ -119,7 +119,8 @@ class Run:
             self._unlock = None
 
     def _continues(self) -> bool:
-        return self._resume and any((self.folder / name).is_file() for name in (_CONFIG, _METRICS))
+        has_files = any((self.folder / name).is_file() for name in (_CONFIG, _METRICS))
+        return self._resume and (has_files or bool(_checkpoints.saved_steps(self.folder)))
 
     def _was_complete(self) -> bool:
         untouched = not self._started and (self.folder / _SUMMARY).exists()
