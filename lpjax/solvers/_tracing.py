@@ -78,6 +78,11 @@ class UserStep:
             program = jax.make_jaxpr(lambda *args: self._checked(*args))(
                 row(unsplit(layers), 0), state, dt
             )
+            if any(isinstance(x, jax.Ref) for x in program.consts):
+                raise TypeError(
+                    "step closes over a jax.Ref, but a solver may run a layer many times and in "
+                    "any order. Read the ref before the solve, and keep what changes in u0."
+                )
             reached = axes.union(*(aval.manual_axis_type.varying for aval in program.out_avals))
             if reached == axes:
                 shared = [*map(jnp.asarray, program.consts), dt]

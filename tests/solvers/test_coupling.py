@@ -50,6 +50,16 @@ def branched(function):
     return lambda u: lax.cond(jnp.sum(GAIN) > 0, function, jax.nn.relu, u)
 
 
+def substituted(columns):
+    return jax.scipy.linalg.solve_triangular(jnp.ones((len(columns),) * 2), columns)
+
+
+def through_a_ref(u):
+    largest = jax.new_ref(jnp.zeros(u.shape[1:]))
+    largest[...] = lax.stop_gradient(u).max(0)
+    return u - largest[...]
+
+
 def own_dropout(impl):
     def draw(x):
         key = jax.random.fold_in(jax.random.key(0, impl=impl), x.argmax())
@@ -81,6 +91,8 @@ SEPARABLE = {
     "inner-loop": lambda u: lax.fori_loop(0, 3, lambda i, u: jax.checkpoint(jnp.sin)(u), u),
     "our-pooling": lambda u: lpjax.layers.avg_pool(u, 3, 1, start=-1, outputs=4),
     "our-mirror": lpjax.layers.flip_horizontal,
+    "interpolated": lambda u: jnp.interp(u, GAIN, GAIN**2),
+    "substituted": lambda u: substituted(u.reshape(-1, 4).T).T.reshape(u.shape),
     "bias": lambda u: jax.jit(lambda u: u + GAIN)(u) * GAIN,
     "own-weight-rule": with_weight_rule(lambda u, g: total(u * g)),
     "where-in-a-loop": looped(lambda u: jnp.where(u > 0, u * GAIN, 0)),
@@ -94,6 +106,9 @@ COUPLED = {
     "inverted-gradient": with_backward_rule(lambda g: 1 / g),
     "rounded-gradient": with_backward_rule(lambda g: g.astype(int).astype(g.dtype)),
     "guided-gradient": with_backward_rule(lambda g: jnp.where(g > 0, g, 0)),
+    "8-bit-weights": lambda u: u * GAIN.astype(jnp.float8_e4m3fn).astype(u.dtype),
+    "substituted": lambda u: substituted(u.reshape(len(u), -1)).reshape(u.shape),
+    "through-a-ref": through_a_ref,
     "penalty": with_backward_rule(penalised),
     "penalty-in-a-loop": looped(with_backward_rule(penalised)),
     "penalty-in-a-branch": branched(with_backward_rule(penalised)),

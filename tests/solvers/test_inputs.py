@@ -227,3 +227,9 @@ def test_solvers_are_frozen_values():
     assert len({lpjax.MGRIT([4, 2]), lpjax.MGRIT((4, 2)), lpjax.Serial(), lpjax.Auto()}) == 3
     with pytest.raises(dataclasses.FrozenInstanceError):
         lpjax.MGRIT().factor = 2
+
+
+def test_a_step_that_closes_over_a_ref_is_refused():
+    gain = jax.new_ref(np.ones(3))
+    with pytest.raises(TypeError, match=r"closes over a jax\.Ref"):
+        lpjax.solve(lambda p, u, dt: u + p * gain[...], np.ones((4, 3)), np.ones(3))

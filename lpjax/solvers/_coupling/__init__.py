@@ -34,12 +34,15 @@ def coupling(
     size = len(pick(state, batched)[0])
     try:
         whole = at_size(size)
+    except Exception as error:  # Whatever the step raises, it is only a reason not to split.
+        return f"the step's VJP, which the check needs, cannot be formed: {_first_line(error)}"
+    try:
         prime = next(p for p in _PRIMES if not BatchAxis(p).is_in(whole.jaxpr))
         marked, small = at_size(prime), at_size(part)
-    except Exception as error:  # Whatever the step raises, it is only a reason not to split.
+    except Exception as error:
         return (
             "the step or its VJP fails at another batch size (the examples must be on axis 0, and "
-            f"arrays with a value for each belong in u0): {str(error).partition(chr(10))[0]}"
+            f"arrays with a value for each belong in u0): {_first_line(error)}"
         )
 
     axis = BatchAxis(prime)
@@ -66,3 +69,7 @@ def _both_passes(step: Callable[[Leaves], Leaves], state: Leaves, cotangent: Lea
 
     _, pullback, after = jax.vjp(evaluate, pick(operands, moving), has_aux=True)
     return [*after, *pullback(cotangent)[0]]
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).partition("\n")[0]

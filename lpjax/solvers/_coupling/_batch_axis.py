@@ -17,12 +17,12 @@ def names(text: str) -> frozenset[str]:
 
 
 _ELEMENTWISE = names(
-    """abs acos acosh add add_any and asin asinh atan atan2 atanh bitcast_convert_type cbrt ceil
-    clamp complex conj convert_element_type copy cos cosh digamma div eq erf erf_inv erfc exp exp2
-    expm1 floor ge gt imag integer_pow is_finite le lgamma log log1p logistic lt max min mul ne neg
-    nextafter not one_minus_square or pow real reduce_precision rem round rsqrt select_n shift_left
-    shift_right_arithmetic shift_right_logical sign sin sinh sqrt square stop_gradient sub tan tanh
-    xor"""
+    """abs acos acosh add add_any and asin asinh atan atan2 atanh bessel_i0e bessel_i1e
+    bitcast_convert_type cbrt ceil clamp complex conj convert_element_type copy cos cosh digamma div
+    eq eq_to erf erf_inv erfc exp exp2 expm1 floor ge gt imag integer_pow is_finite le le_to lgamma
+    log log1p logistic lt lt_to max min mul ne neg nextafter not one_minus_square or polygamma pow
+    real reduce_precision rem round rsqrt select_n shift_left shift_right_arithmetic
+    shift_right_logical sign sin sinh sqrt square stop_gradient sub tan tanh xor"""
 )
 # These only move values or hold other programs, which are checked in their turn.
 _HARMLESS = names(
@@ -72,6 +72,8 @@ class BatchAxis:
             return is_threefry and not self._of(params.get("shape", ()))
         if name == "scan":
             return not self._of([params["length"]])
+        if name == "triangular_solve":  # The examples may be right-hand sides.
+            return not marked[0] and self._avoids(ins[1], [len(ins[1]) - 1 - params["left_side"]])
         if name == "dot_general":
             return self._avoids(ins[0], params["dimension_numbers"][0][0])
         # The rest have the batch in their first operand and in their result, at one length.

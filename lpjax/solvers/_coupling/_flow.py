@@ -32,7 +32,7 @@ _LINEAR_IN_ONE = {
 _LINEAR = names(
     """add add_any all_gather all_to_all broadcast_in_dim complex concatenate conj
     convert_element_type copy cumsum device_put dynamic_slice dynamic_update_slice fft gather imag
-    name neg optimization_barrier pad ppermute psum psum_invariant pvary real reduce_precision
+    name neg optimization_barrier pad ppermute psum psum_invariant pvary real
     reduce_scatter reduce_sum reduce_window_sum reshape reshard rev scatter scatter-add scatter-sub
     select_n sharding_constraint slice split squeeze stack stop_gradient sub tile transpose
     unstack"""
@@ -73,6 +73,8 @@ class _Flow:
             return [_sum(results) for results in zip(*branches, strict=True)]
         if name == "shard_map":
             return interpret(params["jaxpr"], inputs, self)
+        if name.endswith("_ref"):
+            return ["a jax.Ref in the step may mix the examples"] * len(equation.outvars)
         faults = [x for x in inputs if isinstance(x, str)]
         result = faults[0] if faults else self._mixing(equation, inputs) or _kind(equation, inputs)
         return [result] * len(equation.outvars)
@@ -105,6 +107,8 @@ class _Flow:
 
 def _kind(equation: core.JaxprEqn, inputs: list[Value]) -> Value:
     name = equation.primitive.name
+    if Kind.LINEAR in inputs and any(map(_is_a_byte, equation.outvars)):
+        return _NOT_LINEAR  # In 8 bits, the rounded parts of a gradient are far from adding up.
     if factors := [inputs[i] for i in _LINEAR_IN_ONE.get(name, ())]:
         if Kind.ZERO in factors:
             return Kind.ZERO
@@ -136,3 +140,7 @@ def _same_rank(outer: Sequence[Any], inner: Sequence[Any]) -> int:
 
 def _is_float(variable: Any) -> bool:
     return jnp.issubdtype(variable.aval.dtype, jnp.inexact)
+
+
+def _is_a_byte(variable: Any) -> bool:
+    return variable.aval.dtype.itemsize == 1
