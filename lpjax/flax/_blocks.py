@@ -64,11 +64,13 @@ def advance(before: Any, after: Any, dt: Array | float, *, timed: bool = True) -
     def scale(u: Any, v: Any) -> Any:
         if not jnp.issubdtype(jnp.result_type(v), jnp.inexact):
             return v
+        # An infinity that stays, as in a mask, has no increment. Other zeros have a gradient.
+        increment = jnp.where(jnp.isinf(v) & (v == u), 0, v - u)
         if not timed:
-            return jnp.where(dt == 1, v, jnp.asarray(u + dt * (v - u), jnp.result_type(v)))
+            return jnp.where(dt == 1, v, jnp.asarray(u + dt * increment, jnp.result_type(v)))
         # Only at 1 is `v` the base: for short steps, `dt - 1` would round `dt` away.
         base, length = jnp.where(dt == 1, v, u), jnp.where(dt == 1, dt - 1, dt)
-        return jnp.asarray(base + length * (v - u), jnp.result_type(v))
+        return jnp.asarray(base + length * increment, jnp.result_type(v))
 
     return jax.tree.map(scale, before, after)
 

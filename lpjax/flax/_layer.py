@@ -21,9 +21,10 @@ class LinenLayer:
 
     The weights are the collection "params", and the state holds the other collections, in at least
     float32. A field or an argument named `train`, `training`, `is_training`, `deterministic` or
-    `use_running_average` is set for each run, as are such fields of the modules that it holds.
-    Evaluation draws no random numbers. The module may return `y` or `(y, None)`. Nothing in it may
-    be named "layers", which marks the weights of a stack.
+    `use_running_average` is set for each run, as are such fields of the modules in its fields, and
+    such arguments that a call inside it leaves out. Evaluation draws no random numbers. The module
+    may return `y` or `(y, None)`. Nothing in it may be named "layers", which marks the weights of a
+    stack.
 
     Args:
         module: it is called with the batch, or with each of several inputs.
@@ -114,10 +115,13 @@ class LinenLayer:
         module: Any = switched(self.module, train)
         signature = inspect.signature(module.__call__)
         passed = {name: on for name, on in values(train).items() if name in signature.parameters}
-        # Flax refuses a switch that is set both as a field and as an argument.
-        module = module.clone(
-            **{f.name: None for f in dataclasses.fields(module) if f.name in passed}
-        )
+        # Flax refuses a switch that is set both as a field and as an argument. Where the argument
+        # can be left at None the field is set, since `nn.remat` and `nn.jit` trace arguments.
+        fields = {
+            name: passed.pop(name) if signature.parameters[name].default is None else None
+            for name in passed.keys() & {f.name for f in dataclasses.fields(module)}
+        }
+        module = module.clone(**fields)
         try:
             call = signature.bind(*(x if isinstance(x, tuple) else (x,)), **passed)
         except TypeError as error:

@@ -61,13 +61,18 @@ def passing_switches(train: bool) -> Any:
 
     def intercept(method: Any, args: Any, kwargs: Any, context: Any) -> Any:
         fields = _fields(context.module)
-        unset = {k: on for k, on in values(train).items() if k in fields and fields[k] is None}
+        signature = inspect.signature(context.orig_method)
+        unset = {
+            name: on
+            for name, on in values(train).items()
+            if name in signature.parameters and fields.get(name) is None
+        }
         if not unset:
             return method(*args, **kwargs)
-        call = inspect.signature(context.orig_method).bind(*args, **kwargs)
-        for name in unset.keys() & call.signature.parameters.keys():
+        call = signature.bind_partial(*args, **kwargs)
+        for name, on in unset.items():
             if call.arguments.get(name) is None:
-                call.arguments[name] = unset[name]
+                call.arguments[name] = on
         return method(*call.args, **call.kwargs)
 
     return nn.intercept_methods(intercept)

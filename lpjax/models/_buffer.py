@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax import lax
 
 from lpjax._checks import check_count
@@ -34,7 +35,8 @@ def run_buffered(
     """
 
     def serially(layers: Any, u: Any) -> tuple[Any, Any]:
-        return lax.scan(lambda u, layer: step(layer, u, dt), u, layers)
+        # As in a solve, `dt` is an array, and weakly typed so that it widens no state.
+        return lax.scan(lambda u, layer: step(layer, u, jnp.asarray(dt)), u, layers)
 
     def between(start: int, stop: int) -> Any:
         return jax.tree.map(lambda x: x[start:stop], layers) if any(buffer) else layers

@@ -3,8 +3,9 @@
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 
-from lpjax.layers._names import children, key_of
+from lpjax.layers._names import children, key_of, leaf_keys, own_name
 
 
 class Stacked(NamedTuple):
@@ -21,16 +22,19 @@ class Stacked(NamedTuple):
         return self.key in ("layers", "spline")
 
 
-def stacks_around(tree: Any, path: tuple[Any, ...] = ()) -> list[tuple[Stacked, ...]]:
+def stacks_around(
+    tree: Any, path: tuple[Any, ...] = (), outer: tuple[Stacked, ...] = ()
+) -> list[tuple[Stacked, ...]]:
     """For each leaf of `tree`, the stacks and ODEs that it lies in, the outermost first."""
     inside = children(tree)
     if not inside:
-        return [()] * len(jax.tree.leaves(tree))
+        return [outer] * len(jax.tree.leaves(tree))
     found = []
     for entry, child in inside:
         below = (*path, entry)
-        own = (Stacked(below),) if _holds_stack(entry, child, len(inside) == 1) else ()
-        found += [own + inner for inner in stacks_around(child, below)]
+        stacks = (*outer, Stacked(below))
+        holds_stack = _is_stack(child, stacks, alone=len(inside) == 1)
+        found += stacks_around(child, below, stacks if holds_stack else outer)
     return found
 
 
@@ -39,16 +43,28 @@ def is_layered(stacks: tuple[Stacked, ...]) -> bool:
     return bool(stacks) and stacks[0].key == "layers"
 
 
-def _holds_stack(entry: Any, child: Any, alone: bool) -> bool:
-    key = key_of(entry)
+def depth_axes(stacks: tuple[Stacked, ...]) -> int:
+    return sum(stack.has_axis for stack in stacks)
+
+
+def _is_stack(tree: Any, stacks: tuple[Stacked, ...], alone: bool) -> bool:
+    """Whether the last of `stacks`, which holds `tree`, is really one."""
+    key = stacks[-1].key
     if key == "layers":
-        return not _is_numbered(child)
-    # Beside other keys, these two are the names of a graph's nodes.
+        return not _lists_layers(tree, stacks)
+    # A model stores nothing beside these two, so with other keys they are a user's own names.
     return key == "spline" or (alone and key in ("shared", "field"))
 
 
-def _is_numbered(child: Any) -> bool:
-    """Whether `child` lists separate layers, as an `nnx.Sequential` and its state do."""
-    if isinstance(child, tuple | list):  # These are the several stacked arrays of one step.
-        return False
-    return any(isinstance(key_of(entry), int) for entry, _ in children(child))
+def _lists_layers(tree: Any, stacks: tuple[Stacked, ...]) -> bool:
+    """Whether `tree` lists separate layers, as an `nnx.Sequential` or a hand-written MLP does."""
+    if not isinstance(tree, tuple | list):
+        return any(isinstance(key_of(entry), int) for entry, _ in children(tree))
+    # It may also be the stacked parts of one step. Then matrices and kernels have one more axis.
+    leaves = leaf_keys(tree), jax.tree.leaves(tree), stacks_around(tree, stacks[-1].path, stacks)
+    ranks = [
+        len(np.shape(w)) - depth_axes(around)
+        for keys, w, around in zip(*leaves, strict=True)
+        if own_name(keys) == "w"
+    ]
+    return bool(ranks) and max(ranks) not in (2, 4, 6)

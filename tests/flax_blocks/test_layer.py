@@ -158,3 +158,36 @@ def test_the_name_that_marks_a_stack_is_refused():
 
     with pytest.raises(ValueError, match=r"params/layers/kernel, but .* marks a depth"):
         LinenLayer(Named()).init(KEY, (4,))
+
+
+@pytest.mark.parametrize("default", [(False,), (True,), None])
+def test_a_switch_that_a_call_leaves_out_is_passed_and_one_that_it_gives_is_kept(default):
+    def call(self, x, train):
+        return 10 * x + (2 if train else 1)
+
+    call.__defaults__ = default
+    digit = type("Digit", (nn.Module,), {"__call__": call})
+
+    class Frozen(nn.Module):
+        @nn.compact
+        def __call__(self, x):
+            return digit()(digit()(x), False)
+
+    layer, x = LinenLayer(nn.Sequential([digit(), Frozen()])), np.zeros((1, 1))
+    assert [layer.run({}, {}, x, train=on)[0].item() for on in (False, True)] == [111, 221]
+
+
+def test_a_switch_that_is_a_field_and_an_argument_is_not_traced():
+    norm = nn.remat(nn.BatchNorm)(momentum=0.5)
+    layer, x = LinenLayer(norm), normal(4, 3)
+
+    @jax.jit
+    def run():
+        params, state = layer.init(KEY, (3,), x.dtype), layer.init_state((3,), x.dtype)
+        trained, state = layer.run(params, state, x, train=True)
+        return trained, layer.run(params, state, x)[0]
+
+    mean, variance = x.mean(0), x.var(0)
+    trained, evaluated = run()
+    np.testing.assert_allclose(trained, (x - mean) / np.sqrt(variance + 1e-5))
+    np.testing.assert_allclose(evaluated, (x - mean / 2) / np.sqrt((1 + variance) / 2 + 1e-5))

@@ -329,3 +329,30 @@ def test_what_cannot_work_is_refused(block, variables, arguments, message):
     model = network(ours(), block, **arguments)
     with pytest.raises((ValueError, TypeError), match=message):
         jax.eval_shape(lambda: model.apply(variables, X, mutable=True))
+
+
+def test_an_infinite_mask_passes_through_timed_layers():
+    class Masked(nn.Module):
+        @nn.compact
+        def __call__(self, carry):
+            x, mask = carry
+            return (x + self.param("gain", nn.zeros, 3) * nn.softmax(x + mask), mask), None
+
+    def ours(gains, carry, t_final):
+        options = {"variable_axes": {"params": 0}, "t_final": t_final, "solver": SERIAL}
+        stack = lpjax.flax.scan(Masked, length=2, **options)()
+        x, mask = stack.apply({"params": {"gain": gains}}, carry)[0]
+        return jnp.sin(x).sum(), mask
+
+    def plain(gains, carry, t_final):
+        x, mask = carry
+        for gain in gains:
+            x += t_final / 2 * gain * nn.softmax(x + mask)
+        return jnp.sin(x).sum(), mask
+
+    # The layer whose gain is 0 changes nothing either, but has a gradient.
+    gains, carry = np.outer([1.0, 0.0], [1, 2, 3]), (normal(3), np.array([0.5, 0, -np.inf]))
+    found, expected = (jax.jit(jax.value_and_grad(f, (0, 1, 2), True)) for f in (ours, plain))
+    for t_final in 2.0, 0.5:
+        results = found(gains, carry, t_final), expected(gains, carry, t_final)
+        jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, 1e-12, 1e-14), *results)

@@ -252,6 +252,8 @@ def test_an_unshared_copy_follows_its_new_owner_and_nested_graphs_keep_sharing(f
         (lambda: Sequential(SimpleNamespace(init=SIN, apply=lambda p, x: x)), "needs the method"),
         (lambda: Node("a", SIN, frozen="no"), "frozen must be True or False"),
         (lambda: Node("spline", SIN), "marks weights with a depth"),
+        (lambda: Node("shared", SIN), "marks weights that serve every depth"),
+        (lambda: Node("field", SIN), "marks weights that serve every depth"),
         (lambda: Graph(A, Node("b", Dense(2), share="a", frozen=True)), "freeze that layer too"),
         (lambda: Sequential(Node("a", TREE), Node("b", TREE, share="a")), "TreeDense cannot share"),
         (lambda: start(Graph(Node("c", Cost(l2_penalty)))), "one loss per example"),

@@ -223,3 +223,15 @@ def run(stack, like=None, **options):
 def test_mistakes_are_named(mistake, message):
     with pytest.raises(ValueError, match=message):
         mistake()
+
+
+def test_buffer_layers_get_dt_as_an_array_that_widens_nothing():
+    class Growth:
+        def init(self, key, shape, dtype):
+            return {}
+
+        def apply(self, params, u, dt):
+            return u + dt.astype(u.dtype) * u + dt
+
+    y, _ = jax.jit(Stack(Growth(), 3, 1.5, buffer=(1, 1)).run)({}, {}, np.ones((1, 1), np.float16))
+    assert (y.dtype, y.item()) == (np.float16, 2 * 1.5**3 - 1)

@@ -129,8 +129,8 @@ def test_nested_iteration_carries_weights_statistics_and_history_on(tmp_path):
         asked.append(steps)
         return optax.sgd(0.1) if steps == 2 else optax.set_to_zero()
 
-    def go():
-        options = {"depths": (1, 3), "steps": (2, 1), "run": training.Run(tmp_path, resume=True)}
+    def go(depths=(1, 3), steps=(2, 1)):
+        options = {"depths": depths, "steps": steps, "run": training.Run(tmp_path, resume=True)}
         return training.nested_iteration(normalised, PEAKS, optimizer, **options, **QUIET)
 
     trained, resumed = go(), go()
@@ -144,6 +144,8 @@ def test_nested_iteration_carries_weights_statistics_and_history_on(tmp_path):
     assert len((tmp_path / "metrics.csv").read_text().splitlines()) == 2  # The last stage only.
     (stack,) = jax.tree.leaves(trained.params[normalised(3).names[0]])
     assert len(stack) == 3 and (stack == stack[0]).all() and (stack[0, 0] != 1).all()
+    with pytest.warns(UserWarning, match=r"depths=\[1\], not \[2\], and steps=\[2\], not \[50\]"):
+        assert [record.step for record in go((2, 3), (50, 1)).history] == [3]
 
 
 def test_mg_opt_takes_statistics_and_an_optimiser_with_a_line_search():

@@ -64,6 +64,14 @@ def test_refinement_changes_the_function_by_the_discretisation_error(interpolati
 INNER = models.Stack(layers.Dense(2), 2, 1.0)
 
 
+class PairStep:
+    def init(self, key, shape, dtype):
+        return layers.Dense(2).init(key, shape, dtype), {"w": np.ones(2, dtype)}
+
+    def apply(self, params, u, dt):
+        return u + dt * layers.Dense(2).apply(params[0], u) * params[1]["w"]
+
+
 def zero_weights(model):
     shapes = jax.eval_shape(lambda: model.init(jax.random.key(0), (2,)))
     return jax.tree.map(lambda x: np.zeros(x.shape), shapes)
@@ -76,11 +84,11 @@ def zero_weights(model):
         lambda n: models.NeuralODE(INNER, n, 1.0),
         lambda n: models.NeuralODE(INNER, n, 1.0, weights="spline"),
         lambda n: models.Stack(INNER, n, 1.0),
-        lambda n: models.Sequential(
-            models.Node("field", models.Stack(layers.Dense(2), n, 1.0)), layers.Dense(2)
-        ),
+        lambda n: models.Stack(PairStep(), n, 1.0),
+        lambda n: models.Stack(models.Stack(PairStep(), 2, 1.0), n, 1.0),
+        lambda n: models.ResNet(layers.Dense(2), PairStep(), layers.Classifier(2), n, 1.0),
     ],
-    ids=["shared", "field", "spline", "nested", "a node called field"],
+    ids=["shared", "field", "spline", "nested", "pair", "nested pair", "resnet of pairs"],
 )
 def test_only_what_grows_with_the_depth_is_refined_and_split(make_model):
     shallow, deep = zero_weights(make_model(4)), zero_weights(make_model(8))
@@ -98,6 +106,15 @@ def test_the_layers_of_an_nnx_sequential_are_no_stack_but_a_tuple_is():
         with pytest.raises(ValueError, match="tree has no stack"):
             training.refine(head)
     assert training.refine({}) == {}
+
+
+@pytest.mark.parametrize("container", [list, tuple])
+def test_a_hand_written_list_of_layers_is_no_stack(container):
+    mlp = {"layers": container({"w": np.ones((4, 4)), "b": np.ones(4)} for _ in range(2))}
+    fine = training.refine({"field": {"layers": STACK}, "mlp": mlp})
+    assert [x.shape for x in jax.tree.leaves(fine)] == [(8, 2), *[(4,), (4, 4)] * 2]
+    with pytest.raises(ValueError, match="tree has no stack"):
+        training.refine(mlp)
 
 
 def test_a_hierarchy_may_deepen_a_shared_stack_but_not_add_knots():

@@ -60,6 +60,9 @@ def test_constraints_act_on_each_filter_after_the_update():
         "ode": ({"spline": {"w": draw(3, 2, 2, 3, 2)}}, 1),
         "odes": ({"spline": {"spline": {"w": 2 * draw(2, 3, 4, 2)}}}, 2),
         "frozen": ({"w": 9 * draw(3, 3)}, 0),
+        "mlp": ({"layers": [{"w": 9 * draw(3, 4)}, {"w": 9 * draw(3, 4)}]}, 0),
+        "convs": ({"layers": [{"w": 9 * draw(2, 2, 3, 4)}]}, 0),
+        "parts": ({"layers": ({"w": 9 * draw(3, 4, 4)}, {"w": 9 * draw(3, 4, 4)})}, 1),
     }
     params = {name: tree for name, (tree, _) in cases.items()}
     updates, mask = like(params), {name: name != "frozen" for name in params}
@@ -74,6 +77,13 @@ def test_constraints_act_on_each_filter_after_the_update():
             assert_array_equal(actual, expected)
 
     jax.tree.map_with_path(check, descend(chain, params, [updates]), params, updates)
+
+
+def test_a_w_without_filters_is_not_skipped_in_silence():
+    params = {"layers": {"w": np.ones((4, 4))}, "head": {"w": np.ones((4, 2))}}
+    with pytest.warns(UserWarning, match=r"params\['layers'\]\['w'\] is not constrained"):
+        max_norm(1.0).init(params)
+    max_norm(1.0, mask={"layers": False, "head": True}).update(params, (), params)
 
 
 def test_constant_and_zero_filters_are_left_alone():

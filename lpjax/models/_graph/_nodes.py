@@ -99,6 +99,11 @@ class Node:
 
     def __post_init__(self) -> None:
         _check_name(self.name)
+        if self.name in ("shared", "field"):
+            raise ValueError(
+                f"no node can be named {self.name!r}: that key marks weights that serve every "
+                "depth, so a stack below it would be neither refined nor split over devices"
+            )
         with self._naming():
             if not isinstance(self.layer, Cost):
                 _parts.check_part(self.layer)

@@ -12,6 +12,7 @@ from lpjax.models import Model
 from lpjax.training._history import Record, Trained
 from lpjax.training._loop import train
 from lpjax.training._multilevel._hierarchy import OptimizerFor, hierarchy, optimizer_for
+from lpjax.training._multilevel._last_stage import LastStage
 from lpjax.training._multilevel._transfer import INTERPOLATIONS, resize_like
 from lpjax.training._storage._checkpoints import saved_steps
 from lpjax.training._storage._run import Run
@@ -44,7 +45,8 @@ def nested_iteration(
         seed: Stage n, counted from 0, trains with `seed + n`.
         params, state: Weights and statistics for the shallowest network to start from.
         run: A folder for the last stage alone, since a run holds one network. If it resumes from
-            a checkpoint, the earlier stages are skipped.
+            a checkpoint, the earlier stages are skipped, with a warning if their depths, steps or
+            interpolation have changed.
         options: The other options of `train`, for every stage.
 
     Returns:
@@ -59,6 +61,12 @@ def nested_iteration(
     for count in counts:
         check_count("steps", count)
 
+    earlier = {
+        "depths": [*map(int, depths)][:-1],
+        "steps": [*map(int, counts)][:-1],
+        "interpolation": interpolation,
+    }
+    last: Any = None if run is None else LastStage(run, earlier)
     history: list[Record] = []
     resumes = run is not None and bool(saved_steps(run.folder))
     first = len(networks) - 1 if resumes else 0
@@ -68,7 +76,7 @@ def nested_iteration(
         if stage > first:
             like = network.params, network.statistics
             params, state = resize_like((params, state), like, interpolation)
-        done, elapsed = sum(counts[:stage]), time.perf_counter() - start
+        elapsed = time.perf_counter() - start
         trained = train(
             network.model,
             dataset,
@@ -77,10 +85,11 @@ def nested_iteration(
             seed=seed + stage,
             params=params,
             state=state,
-            run=run if network is networks[-1] else None,
+            run=last if network is networks[-1] else None,
             **options,
         )
         params, state = trained.params, trained.state
+        done = sum(last.earlier["steps"] if resumes else counts[:stage])
         history += [
             record._replace(step=done + record.step, seconds=elapsed + record.seconds)
             for record in trained.history

@@ -3,6 +3,7 @@
 A filter is the weights that feed one output unit, or one unit at one position.
 """
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -13,7 +14,7 @@ from jax import Array
 
 from lpjax._checks import check_positive
 from lpjax.layers._names import Keys, children, key_of, leaf_keys, own_name
-from lpjax.training._stacks import stacks_around
+from lpjax.training._stacks import depth_axes, stacks_around
 from lpjax.training._updates._per_array import per_array
 
 Axes = tuple[int, ...]
@@ -31,8 +32,9 @@ def max_norm(radius: float, *, mask: Any = True) -> optax.GradientTransformation
     called "w" that `mask` marks. That is a tree of booleans, where one may stand for a whole
     branch, or a function from the weights to such a tree. Each depth has its own filters: there is
     a leading axis of depth for each key "layers" or "spline" above an array, and one more if the
-    rank that is left is odd. In the embedding, positions and head of a `Transformer`, a filter is a
-    row: the vector of one token or position.
+    rank that is left is odd. A list of separate layers under "layers" adds none. A "w" that is left
+    with fewer than two axes is skipped, with a warning. In the embedding, positions and head of a
+    `Transformer`, a filter is a row: the vector of one token or position.
     """
     check_positive("radius", radius)
 
@@ -74,9 +76,7 @@ def _projection(
         tables = _tables(params)
         leaves = leaf_keys(params), stacks_around(params), jax.tree.leaves(params), marks
         return [
-            _filter_axes(keys, jnp.ndim(w), sum(s.has_axis for s in stacks), ranks, keys in tables)
-            if on
-            else ()
+            _filter_axes(keys, jnp.ndim(w), depth_axes(stacks), ranks, keys in tables) if on else ()
             for keys, stacks, w, on in zip(*leaves, strict=True)
         ]
 
@@ -119,10 +119,18 @@ def _filter_axes(
         return (rank - 1,) if _MATRIX in ranks else ()
     own = rank - depths
     own -= own % 2  # No layer's weights have an odd rank, so that axis is a depth too.
+    name = f"params{''.join(f'[{key!r}]' for key in keys)}"
+    if own < _MATRIX:
+        warnings.warn(
+            f"{name} is not constrained: of its {rank} axes, {depths} count as depth, which leaves "
+            'no matrix or kernel. Keep the keys "layers" and "spline" for stacked weights, or '
+            "leave it out by mask.",
+            stacklevel=2,
+        )
     if own > _LOCAL:
         raise ValueError(
-            f"cannot tell the filters of params{''.join(f'[{key!r}]' for key in keys)}, which has "
-            f'{rank} axes; put each axis of depth under a key "layers", or leave it out by mask'
+            f"cannot tell the filters of {name}, which has {rank} axes; put each axis of depth "
+            'under a key "layers", or leave it out by mask'
         )
     positions = 2 if own == _LOCAL else 0
     return tuple(range(rank - own + positions, rank - 1)) if own in ranks else ()
