@@ -11,6 +11,7 @@ from lpjax.cli._memory import check_limits, check_memory
 from lpjax.data import Dataset, Encoded, Encoding, Text
 from lpjax.data._changes import check_unchanged
 from lpjax.data._encoding import numbered
+from lpjax.data._tables._dataset import EncodedTable
 
 _FILE = "data.json"
 _MOST_BYTES = 2**28
@@ -30,6 +31,8 @@ def prepare(config: Config) -> tuple[Config, Dataset]:
         if key.endswith("path") and value is not None
     }
     config = dataclasses.replace(config, data=dataclasses.replace(config.data, **paths))
+    if isinstance(dataset, EncodedTable):
+        _say(dataset._account)
     if config.data.name in ("table", "arrays") and isinstance(dataset, Encoded):
         _say(_summary(dataset))
     count, wanted = len(dataset.train), config.train.batch_size

@@ -97,7 +97,14 @@ def test_names_cannot_become_formulas(files, capsys):
 def test_a_mistake_prints_one_message_and_no_rows(files, network, table, message, capsys):
     assert main(files(network, table)) == 1
     out, error = capsys.readouterr()
-    assert not out and message in error and error.count("\n") == 1
+    assert not out and message in error and error.count("\n") == 1 + ("overflow" in message)
+
+
+def test_the_reading_is_reported(files, capsys):
+    command = files(BINARY, "Run 7\na,log(b)\n1.5,0\n,\n0,1\n")
+    assert main(command) == 0
+    account = "2 rows, header on line 2, decimal point; skipped lines 1 and 4"
+    assert capsys.readouterr().err == f"lpjax: {command[-1]}: {account}\n"
 
 
 def test_a_closed_pipe_is_quiet_and_no_training_library_is_loaded(files):
@@ -112,4 +119,5 @@ sys.exit(status)
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         assert process.stdout.readline() == b"label,response\n"
         process.stdout.close()
+        assert b"20000 rows" in process.stderr.readline()
         assert (process.stderr.read(), process.wait()) == (b"", 0)

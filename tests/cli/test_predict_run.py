@@ -108,7 +108,7 @@ def test_what_cannot_be_predicted_is_refused(kinds, tmp_path, capsys):
 def test_inputs_far_from_the_training_range_get_a_warning(kinds, tmp_path, capsys):
     def notice(*rows):
         assert main(["predict", str(kinds), str(write(tmp_path / "t.csv", *rows))]) == 0
-        return capsys.readouterr().err
+        return capsys.readouterr().err.partition("\n")[2]  # Below the account of the file.
 
     assert not notice(*ROWS)
     assert "row 2 has 1e+30 for 'size (cm)'" in notice(ROWS[0], [1.7e9, 1e30])
@@ -145,7 +145,9 @@ def test_resuming_finds_moved_data_and_says_if_there_is_nothing_to_do(kinds, tmp
 def test_the_runs_decimal_mark_holds_where_the_file_shows_none(kinds, tmp_path, capsys):
     config = shutil.copytree(kinds, tmp_path / "run") / "config.yaml"
     config.write_text(config.read_text().replace("decimal: null", "decimal: comma"))
-    for row, size in ("1700000000\t1.200", 1200), ("1700000000.0\t1.200", 1.2):
+    (tmp_path / "t.tsv").write_text("1700000000\t1.125")
+    assert "decimals or thousands" in refusal(capsys, "predict", config.parent, tmp_path / "t.tsv")
+    for row, size in ("1700000000\t1,200", 1.2), ("1700000000.0\t1.200", 1.2):
         (tmp_path / "t.tsv").write_text(row)
         stored = json.loads((kinds / "data.json").read_text())
         scaled = (np.array([[1.7e9, size]]) - stored["mean"]) / stored["spread"]
@@ -157,7 +159,9 @@ def test_regression_answers_in_the_targets_units(tmp_path, capsys):
     targets = np.stack([1e6 + 10 * POINTS[:, 0], -1e-3 * POINTS[:, 0]], axis=1)
     path = write(tmp_path / "t.csv", ["a", "b", "u", "v"], *np.hstack([ROWS, targets]))
     run = train(tmp_path / "run", "data=table", f"data.path={path}", "data.label=u,v", steps=150)
-    assert "data.task=values" in capsys.readouterr().err
+    error = capsys.readouterr().err
+    assert "data.task=values" in error
+    assert error.count(f"{path}: 40 rows, header on line 1, decimal point\n") == 1
     header, *rows = predict(capsys, run, path)
     assert header == ["u", "v"]
     assert (np.abs(np.array(rows, float) - targets).mean(axis=0) < targets.std(axis=0) / 4).all()

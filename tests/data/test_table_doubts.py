@@ -63,8 +63,11 @@ def test_a_doubt_stops_the_reading(file, text, message):
 def test_thousands_between_tabs(file):
     path = file("x\ty\n950\t1\n1.200\t2\n")
     assert data.read_table(path, decimal=",").numbers(["x"]).tolist() == [[950], [1200]]
-    for text in "x\ty\n950\t0.5\n1.200\t2\n", "x\ty\n2\t1\n1.200\t2\n":
-        assert data.read_table(file(text)).numbers()[1, 0] == 1.2
+    assert data.read_table(file("x\ty\n950\t0.5\n1.200\t2\n")).numbers()[1, 0] == 1.2
+    assert data.read_table(file("3.142\n250\n12.125\n")).numbers()[2, 0] == 12.125
+    for text in "95\n1.200\n87\n", "950\n1.234\n870\n":
+        with pytest.raises(ValueError, match=r"line 2 .*decimals or thousands"):
+            data.read_table(file(text)).numbers()
 
 
 @pytest.mark.parametrize("text", [SPECTRA, SPECTRA.replace("a,", "0,").replace("b,", "1,")])

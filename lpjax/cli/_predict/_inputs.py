@@ -1,6 +1,7 @@
 """The examples in the file given to `lpjax predict`."""
 
 import math
+import sys
 import warnings
 from pathlib import Path
 
@@ -25,8 +26,10 @@ def read_inputs(
     expected = [names[0] for names in predictor.inputs]
     table = read_expecting(expected, str(path), decimal, header, encoding)
     columns = _columns(table, path, predictor)
-    values = table._numbers(columns, table._find_mark(columns, predictor.decimal))
+    mark = table._find_mark(columns, predictor.decimal)
+    values = table._numbers(columns, mark)
     check_no_total_by_name(table, values)
+    print(f"lpjax: {table._account(mark)}", file=sys.stderr)
     return values.reshape(len(table), *predictor.shape)
 
 

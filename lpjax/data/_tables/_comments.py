@@ -1,10 +1,14 @@
 """Telling comments from rows and headers that only start like them."""
 
+import re
 import warnings
 
 from lpjax.data._tables._header import Row, find_header, usual_length
 from lpjax.data._tables._names import COMMENT, bare
 from lpjax.data._tables._numbers import is_missing, marks
+from lpjax.data._tables._records import name_lines
+
+_CODE = re.compile(r"#[\da-f]*", re.I)  # Such as #12 and #ff0000.
 
 
 def set_comments_aside(rows: list[Row], delimiter: str) -> tuple[list[Row], list[Row]]:
@@ -33,12 +37,11 @@ def set_comments_aside(rows: list[Row], delimiter: str) -> tuple[list[Row], list
 def warn_if_commented_out(path: str, rows: list[Row]) -> None:
     """A sign in front of every row is part of its first cell. In front of some, it may not be."""
     signed = [row for row in rows if row.cells[0].startswith(("#", "% ", "// "))]
-    lines = [row.line for row in signed if row.cells[0] != "#" and not is_missing(row.cells[0])]
+    lines = [r.line for r in signed if not (_CODE.fullmatch(r.cells[0]) or is_missing(r.cells[0]))]
     if lines and len(signed) < len(rows):
-        shown = ", ".join(map(str, lines[:10])) + ", ..." * (len(lines) > 10)
         warnings.warn(
-            f"{path}, line{'s' * (len(lines) > 1)} {shown}: what starts like a comment has the "
-            "table's columns, and is read as a row. To leave it out, delete it.",
+            f"{path}, {name_lines(lines)}: what starts like a comment has the table's columns, "
+            "and is read as a row. To leave it out, delete it.",
             stacklevel=4,
         )
 

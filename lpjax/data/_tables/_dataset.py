@@ -5,6 +5,7 @@ import os
 import re
 import warnings
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from numbers import Integral
 from pathlib import Path
 
@@ -23,6 +24,13 @@ from lpjax.data._tables._totals import check_no_total_by_name, check_no_total_by
 
 Columns = Column | Sequence[Column]
 _IGNORE = "leave it out with data.ignore=[COLUMN] (ignore= in Python)"
+
+
+@dataclass(frozen=True, eq=False)
+class EncodedTable(Encoded):
+    """A data set with the line that says how its table was read."""
+
+    _account: str = field(default="", repr=False)
 
 
 def table(
@@ -75,7 +83,8 @@ def table(
     names = tuple(found.names[i] for i in indices) if found.names else ()
     layout = {"columns": names, "positions": tuple(indices), "table_width": found.width}
     with _naming(found):
-        return fit(inputs, labels, validation_share, seed, standardize, **layout)
+        dataset = fit(inputs, labels, validation_share, seed, standardize, **layout)
+    return EncodedTable(**vars(dataset), _account=found._account(mark))
 
 
 def _names(given: Columns) -> list[str]:

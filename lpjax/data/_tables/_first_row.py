@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from lpjax.data._tables._header import Row, sample, usual_length
-from lpjax.data._tables._lookalikes import may_be_example, recurs
+from lpjax.data._tables._lookalikes import has_label, may_be_example, recurs
 from lpjax.data._tables._names import bare
 from lpjax.data._tables._numbers import is_missing, marks, to_number
 
@@ -51,15 +51,28 @@ def check_header(header: Row, rows: list[Row], width: int) -> None:
     if has_words and others and all(any(map(marks, row.cells)) for row in others):
         raise ValueError(
             f"line {first.line} is below the header but has no number; if it holds units or a "
-            "remark, delete it"
+            f"remark, delete it, and if it is the header, delete line {header.line}"
         )
+
+
+def check_no_counting(rows: list[Row]) -> list[str]:
+    """Raise if the first row is 0, 1, 2, ..., as pandas names columns. Fewer give a warning."""
+    first, *others = sample(rows)
+    numbers = [cell for cell in first.cells if marks(cell)]
+    counts = numbers and all(cell == str(number) for number, cell in enumerate(numbers))
+    if not counts or not others or has_label(first, others):
+        return []
+    doubt = f"line {first.line} may number the columns or be a row"
+    if len(numbers) > 2 or not first.cells[0]:  # The index of pandas has no name.
+        raise ValueError(f"{doubt}; {_SAY_HEADER}")
+    if all(recurs(first, index, others) for index in range(len(first.cells))):
+        return []
+    return [f"{doubt}, and is read as a row; {_SAY_HEADER}."]
 
 
 def check_no_header(above: list[Row], rows: list[Row], delimiter: str, width: int) -> None:
     """Raise if a table that seems to have no header may have one after all."""
-    first, *others = sample(rows)
-    if _numbers_the_columns(first, others):
-        raise ValueError(f"line {first.line} may number the columns or be a row; {_SAY_HEADER}")
+    first = rows[0]
     if _stands_out(first, rows[1:]):
         raise ValueError(
             f"the numbers of line {first.line} lie far outside their columns, so they may be "
@@ -89,23 +102,11 @@ def _names_or_row(row: Row) -> ValueError:
     return ValueError(f"line {row.line} may name the columns or be a row; {_SAY_HEADER}")
 
 
-def _numbers_the_columns(first: Row, others: list[Row]) -> bool:
-    """Whether `first` is 0, 1, ..., as pandas names columns, and too long or odd for an example."""
-    columns = [i for i, cell in enumerate(first.cells) if marks(cell)]
-    counts = all(first.cells[i] == str(number) for number, i in enumerate(columns))
-    if not counts or len(columns) < 2 or len(others) < 2:
-        return False
-    return len(columns) > 4 or not all(
-        any(cell.lstrip("+-").isdigit() for row in others for cell in row.cells[i : i + 1])
-        for i in columns
-    )
-
-
 def _stands_out(first: Row, others: list[Row]) -> bool:
     """Whether most numbers of `first` are far from their columns, and no row shares its words."""
     others = [row for row in others if len(row.cells) == len(first.cells)]
     words = [i for i, cell in enumerate(first.cells) if cell and not marks(cell)]
-    if len(others) < (2 if words else 5) or any(recurs(first, i, others) for i in words):
+    if len(others) < (2 if words else 5) or has_label(first, others):
         return False
     far, some = [], sample(others)
     for index, cell in enumerate(first.cells):

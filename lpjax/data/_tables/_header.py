@@ -53,6 +53,11 @@ def filled(row: Row, columns: list[int]) -> list[str]:
     return [row.cells[i] for i in columns if i < len(row.cells) and row.cells[i]]
 
 
+def share_of_values(row: Row, numeric: list[int]) -> float:
+    cells = filled(row, numeric)
+    return sum(bool(marks(cell)) or is_missing(cell) for cell in cells) / max(len(cells), 1)
+
+
 def find_header(rows: list[Row]) -> tuple[Row | None, int]:
     """Return the header and the index of the first row of data. Above them are titles."""
     rows = sample(rows)
@@ -61,15 +66,14 @@ def find_header(rows: list[Row]) -> tuple[Row | None, int]:
     if not numeric:  # Nothing tells names from values.
         return next((row, i + 1) for i, row in enumerate(rows) if len(row.cells) == length)
 
-    def share_of_values(row: Row) -> float:
-        cells = filled(row, numeric)
-        return sum(bool(marks(cell)) or is_missing(cell) for cell in cells) / max(len(cells), 1)
+    def share(row: Row) -> float:
+        return share_of_values(row, numeric)
 
     def is_header(row: Row) -> bool:
         # An index column often has no name.
         named = 2 * len(filled(row, used)) > len(used) or (len(used) == 2 and not row.cells[0])
         fits = numeric[-1] < row.extent() and len(row.cells) <= length + 1
-        return named and fits and share_of_values(row) < 0.5
+        return named and fits and share(row) < 0.5
 
     def is_complete(row: Row) -> bool:
         return len(row.cells) == length and all(marks(row.cells[i]) for i in numeric)
@@ -77,9 +81,9 @@ def find_header(rows: list[Row]) -> tuple[Row | None, int]:
     first = next((i for i, row in enumerate(rows) if is_complete(row)), len(rows) - 1)
     if candidates := [row for row in reversed(rows[:first]) if is_header(row)]:
         plain = [row for row in candidates if not COMMENT.match(row.cells[0])]
-        header = min(plain or candidates, key=share_of_values)
+        header = min(plain or candidates, key=share)
         return header, rows.index(header) + 1
-    return None, next((i for i in range(first) if share_of_values(rows[i]) >= 0.5), first)
+    return None, next((i for i in range(first) if share(rows[i]) >= 0.5), first)
 
 
 def _mostly_numbers(column: tuple[str, ...]) -> bool:

@@ -4,7 +4,9 @@ import re
 from collections.abc import Iterable
 
 _PLAIN = str.maketrans("\u2212\u2013\u00a0\u202f\u2009\u2019", "--   '")
-_NOT_FINITE = re.compile(r"[+-]?(nan|inf|infinity)|na|#?n/a|null|none|#\w+(/0)?[!?]|-|\?", re.I)
+_NOT_FINITE = re.compile(
+    r"[+-]?(nan|inf|infinity)|(?-i:na|NA)|#?n/a|null|none|#\w+(/0)?[!?]|-|\?", re.I
+)
 
 
 def _pattern(mark: str, separators: str) -> re.Pattern[str]:
@@ -37,12 +39,21 @@ def is_unclear(cell: str) -> bool:
     return ("." in cell or "," in cell) and len(marks(cell)) == 2
 
 
-def first_thousand(column: list[str]) -> int | None:
-    """The place of the first cell like "1.200", if all others are alike or whole, from 100 up."""
-    if not all(re.fullmatch(r"[+-]?[1-9](\d{0,2}\.\d{3}|\d{2,})", cell) for cell in column):
+def first_thousand(column: list[str], mark: str) -> int | None:
+    """The place of the first cell like "1.200" among bare whole numbers, if it may be 1200.
+
+    A program that writes "95" would write 1.2 without zeros at its end. Without such zeros, the
+    doubt is real where "1.234" would be under a hundredth of a whole number in its column.
+    """
+    form = re.compile(rf"[+-]?(\d+|[1-9]\d{{0,2}}[{mark}]\d{{3}})")
+    if not all(map(form.fullmatch, column)):
         return None
-    marked = ["." in cell for cell in column]
-    return marked.index(True) if any(marked) and not all(marked) else None
+    marked = [cell for cell in column if mark in cell]
+    if not 0 < len(marked) < len(column):
+        return None
+    largest = max(abs(float(cell)) for cell in column if mark not in cell)
+    is_unsure = any(c.endswith("0") or 100 * abs(to_number(c, mark)) < largest for c in marked)
+    return column.index(marked[0]) if is_unsure else None
 
 
 def find_mark(cells: Iterable[str]) -> str | None:

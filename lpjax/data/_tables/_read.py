@@ -58,6 +58,8 @@ def read_expecting(
         layout = find_table(text, header, names)
     except ValueError as error:
         raise ValueError(f"cannot read {path}: {error}") from None
+    for doubt in layout.doubts:
+        warnings.warn(f"{path}: {doubt}", stacklevel=3)
     warn_if_commented_out(path, layout.rows)
     return Table(path, layout, decimal)
 

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from lpjax.data._tables import _numbers as numerals
 from lpjax.data._tables._layout import Layout
 from lpjax.data._tables._names import bare, fold
+from lpjax.data._tables._records import name_lines
 
 Column = str | int
 _UNCLEAR = (
@@ -21,7 +22,10 @@ _UNCLEAR = (
 
 
 class Mark(NamedTuple):
-    """The decimal mark, or None if nothing tells, and whether the user or a cell says so."""
+    """The decimal mark, or None if nothing tells, and whether the user or a cell says so.
+
+    A shown mark settles the cells that have it. A given one also makes thousands of the other.
+    """
 
     sign: str | None
     is_given: bool = False
@@ -91,7 +95,7 @@ class Table:
 
     def _numbers(self, indices: list[int], mark: Mark) -> NDArray[np.float64]:
         if not (mark.is_given or mark.is_shown or self._layout.delimiter == ","):
-            self._check_no_thousands(indices)
+            self._check_no_thousands(indices, mark.sign or ".")
         cells = [row.cells[i] for row in self._layout.rows for i in indices]
         values = _plain(cells) if mark.sign == "." else None
         if values is None:
@@ -106,10 +110,10 @@ class Table:
             return found
         return [0] if self.names and bare(self.names[0]) == bare(name) else []
 
-    def _check_no_thousands(self, indices: list[int]) -> None:
+    def _check_no_thousands(self, indices: list[int], mark: str) -> None:
         """Raise for a column such as 950, 1.200, 870."""
         for index in indices:
-            if (row := numerals.first_thousand(cells := self._cells(index))) is not None:
+            if (row := numerals.first_thousand(cells := self._cells(index), mark)) is not None:
                 raise self._fault(row, index, _UNCLEAR.format(cells[row]))
 
     def _convert(self, cells: list[str], indices: list[int], found: Mark) -> Iterator[float]:
@@ -138,14 +142,22 @@ class Table:
         if shown := numerals.find_mark(self._marked(indices)):
             return Mark(shown, is_given=shown == usual, is_shown=True)
         if usual and usual != self._layout.delimiter:
-            return Mark(usual, is_given=True)
+            return Mark(usual, is_shown=True)
         if self._layout.delimiter == ",":
             return Mark(".")
-        # Other columns may hold versions or lists, so they can raise a doubt but settle none.
-        others = self._marked(sorted({*range(self.width)} - {*indices}))
+        # Other columns may hold versions or lists, so their mark leaves "950, 1.200" in doubt.
+        others = {
+            index: sign
+            for index in {*range(self.width)} - {*indices}
+            if (sign := numerals.find_mark(self._marked([index])))
+        }
+        if len(signs := {*others.values()}) == 1 and any(map(self._is_numeric, others)):
+            return Mark(signs.pop())
         # Semicolons and decimal commas suggest a country that writes 1.234 for a whole number.
-        is_unsure = self._layout.delimiter == ";" or numerals.find_mark(others) == ","
-        return Mark(None if is_unsure else ".")
+        return Mark(None if self._layout.delimiter == ";" or "," in signs else ".")
+
+    def _is_numeric(self, index: int) -> bool:
+        return all(numerals.marks(cell) or numerals.is_missing(cell) for cell in self._cells(index))
 
     def _marked(self, indices: list[int]) -> Iterator[str]:
         cells = (row.cells[i] for row in self._layout.rows for i in indices)
@@ -157,6 +169,17 @@ class Table:
         for index, name in enumerate(self.names or ()):
             positions[fold(name)].append(index)
         return dict(positions)
+
+    def _account(self, mark: Mark) -> str:
+        """One line on how the file was read, by which a user can see a wrong guess."""
+        layout = self._layout
+        header = f"header on line {layout.header.line}" if layout.header else "no header"
+        decimal = {".": ", decimal point", ",": ", decimal comma", None: ""}[mark.sign]
+        skipped = [name_lines(layout.skipped)] if layout.skipped else []
+        if blank := layout.blank_lines:
+            skipped.append(f"{blank} blank line{'s' * (blank > 1)}")
+        end = f"; skipped {', and '.join(skipped)}" if skipped else ""
+        return f"{self._path}: {len(self)} row{'s' * (len(self) > 1)}, {header}{decimal}{end}"
 
     def _fault(self, row: int, index: int, problem: str) -> ValueError:
         name = f" ({self.names[index][:40]!r})" if self.names else ""
