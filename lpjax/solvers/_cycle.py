@@ -67,7 +67,9 @@ class Level:
     def relayed(self, chain: Chain, forcing: Leaves | None) -> tuple[Leaves, Leaves]:
         """A `Sweep` in which the devices take turns."""
         incoming = chain.relay(lambda state: repeat(self.forced(forcing), 0, self.length, state))
-        return self.trace(indices(self.length), incoming, forcing)
+        states, images = self.trace(indices(self.length), incoming, forcing)
+        # Adding again lets the compiler put the states where the forcing was, and saves an array.
+        return add(images, forcing) if self.keeps_images else states, images
 
 
 class Iterate(NamedTuple):

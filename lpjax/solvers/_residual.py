@@ -4,9 +4,9 @@ import math
 from typing import Any
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
-from lpjax.solvers._chain import Chain, indices, left_ends
+from lpjax.solvers._chain import Chain, indices, left_end, left_ends
 from lpjax.solvers._devices import largest, manual_axes
 from lpjax.solvers._state import Leaves, is_continuous, precision, row, select, set_row
 from lpjax.solvers._wire import rounded
@@ -33,20 +33,22 @@ def residual(chain: Chain, norm: str, points: Leaves, ends: Leaves) -> Array:
     count, dtype = len(points[0]), residual_dtype(points)
     factor = chain.length // count
     real = jnp.broadcast_to(chain.is_real((indices(count) + 1) * factor - 1), count)
-    squares = jnp.zeros(count, dtype)
-    lefts = left_ends(chain.incoming(points), points) if norm == "elementwise" else points
+    incoming = chain.incoming(points) if norm == "elementwise" else row(points, 0)
     if chain.ring.wire is not None:
         # The next device started from a rounded copy of the last point, so that is its jump.
         last = row(points, count - 1)
         is_sent = chain.ring.position < chain.last_device
         points = set_row(points, count - 1, select(is_sent, rounded(last, chain.ring.wire), last))
-    for leaves in zip(lefts, points, ends, strict=True):
-        if leaves[0].size:
-            leaf = _squared_jumps(norm, *(x.reshape(count, -1) for x in leaves))
-            # Relative jumps are judged by the worst leaf, so that small leaves count in full.
-            squares = (jnp.maximum if norm in RELATIVE_NORMS else jnp.add)(
-                squares, leaf.astype(dtype)
-            )
+
+    def at_point(i: Array) -> Array:
+        states = left_end(incoming, points, i), row(points, i), row(ends, i)
+        return _squares(norm, dtype, *([x[None] for x in state] for state in states))[0]
+
+    if chain.schedule.stride > 1 and not chain.schedule.vectorize:
+        # Memory is short, and all the points at once need several temporary copies of them.
+        squares = lax.map(at_point, indices(count))
+    else:
+        squares = _squares(norm, dtype, left_ends(incoming, points), points, ends)
     squares = jnp.where(real, jnp.where(jnp.isnan(squares), jnp.inf, squares), 0)
     if norm == "max":
         size = jnp.sqrt(chain.ring.max(squares.max()))
@@ -60,6 +62,19 @@ def residual(chain: Chain, norm: str, points: Leaves, ends: Leaves) -> Array:
     if chain.ring.axis is not None:
         agreeing |= set(manual_axes()) - {chain.ring.axis}
     return largest(size, agreeing)
+
+
+def _squares(norm: str, dtype: Any, lefts: Leaves, points: Leaves, ends: Leaves) -> Array:
+    count = len(points[0])
+    squares = jnp.zeros(count, dtype)
+    for leaves in zip(lefts, points, ends, strict=True):
+        if leaves[0].size:
+            leaf = _squared_jumps(norm, *(x.reshape(count, -1) for x in leaves))
+            # Relative jumps are judged by the worst leaf, so that small leaves count in full.
+            squares = (jnp.maximum if norm in RELATIVE_NORMS else jnp.add)(
+                squares, leaf.astype(dtype)
+            )
+    return squares
 
 
 def _squared_jumps(norm: str, left: Array, point: Array, end: Array) -> Array:
