@@ -7,6 +7,9 @@ import numpy as np
 
 from lpjax.layers._names import children, key_of, leaf_keys, own_name
 
+# The ranks of one layer's weights. A locally connected one has a kernel at each (row, column).
+MATRIX, KERNEL, LOCAL = 2, 4, 6
+
 
 class Stacked(NamedTuple):
     """A stack or an ODE, by the path of the key that holds its arrays."""
@@ -67,4 +70,4 @@ def _lists_layers(tree: Any, stacks: tuple[Stacked, ...]) -> bool:
         for keys, w, around in zip(*leaves, strict=True)
         if own_name(keys) == "w"
     ]
-    return bool(ranks) and max(ranks) not in (2, 4, 6)
+    return bool(ranks) and max(ranks) not in (MATRIX, KERNEL, LOCAL)

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from lpjax import Serial
 from lpjax.cli._config._schema import Config
+from lpjax.cli._config._schema._data import TableConfig
 from lpjax.cli._config._stored import stored_config
 from lpjax.cli._memory import check_limits
 from lpjax.cli._own_data import encoding_of, stored_encoding
@@ -25,7 +26,6 @@ from lpjax.training._storage._stored_trees import misfit
 
 _BATCH = 500
 _BYTE = (255.0,)
-_MARKS = {"comma": ",", ",": ",", "point": ".", ".": "."}
 
 
 def from_run(folder: Path, arguments: list[str]) -> Predictor:
@@ -70,7 +70,7 @@ def from_run(folder: Path, arguments: list[str]) -> Predictor:
         encoding.positions,
         encoding.table_width,
         *_training_range(config, encoding),
-        decimal=_MARKS.get(getattr(config.data, "decimal", None) or ""),
+        decimal=config.data.mark() if isinstance(config.data, TableConfig) else None,
     )
 
 

@@ -31,7 +31,7 @@ def may_be_example(rows: list[Row], index: int) -> bool:
     """Whether a row that passes for a header may be an example such as "<0.1,n.d.,cat"."""
     cells = filled(rows[index], column_kinds(rows)[1])
     values = [bool(marks(c) or is_missing(c) or _NOT_MEASURED.fullmatch(c)) for c in cells]
-    is_odd = any(values) or len({*cells}) < len(cells)
+    is_odd = any(values) or _repeats(cells)
     # A label alone says little: the column "spam" may well hold "spam" and "ham".
     is_labelled = has_label(rows[index], sample(rows[index + 1 :]))
     return bool(cells) and (all(values) or (is_labelled and is_odd))
@@ -57,8 +57,7 @@ def settle_header(rows: list[Row], index: int, is_first: bool) -> tuple[int, lis
     ]
 
     def resembles_example(index: int) -> bool:
-        cells = filled(rows[index], numeric)
-        repeats = len({*cells}) < len(cells)
+        repeats = _repeats(filled(rows[index], numeric))
         return repeats or has_label(rows[index], below) or may_be_example(rows, index)
 
     while rivals and (is_first or resembles_example(index)):
@@ -74,3 +73,7 @@ def first_example(rows: list[Row], start: int) -> int:
             break
         start -= 1
     return start
+
+
+def _repeats(cells: list[str]) -> bool:
+    return len({*cells}) < len(cells)

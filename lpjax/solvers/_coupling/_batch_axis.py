@@ -24,11 +24,11 @@ _ELEMENTWISE = names(
     real reduce_precision rem round rsqrt select_n shift_left shift_right_arithmetic
     shift_right_logical sign sin sinh sqrt square stop_gradient sub tan tanh xor"""
 )
+CALLS = names("checkpoint closed_call custom_jvp_call custom_vjp_call jit remat remat2")
 # These only move values or hold other programs, which are checked in their turn.
-_HARMLESS = names(
-    """broadcast_in_dim checkpoint closed_call cond custom_jvp_call custom_vjp_call device_put jit
-    name optimization_barrier pvary random_unwrap random_wrap remat remat2 reshard shard_map
-    sharding_constraint squeeze transpose while"""
+_HARMLESS = CALLS | names(
+    """broadcast_in_dim cond device_put name optimization_barrier pvary random_unwrap random_wrap
+    reshard shard_map sharding_constraint squeeze transpose while"""
 )
 _AXIS_PARAMETERS = {
     "axes": """argmax argmin pmax pmin psum psum_invariant reduce_and reduce_max reduce_min

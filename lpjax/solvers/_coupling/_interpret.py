@@ -5,10 +5,9 @@ from typing import Any, Protocol, TypeVar
 
 from jax.extend import core
 
-from lpjax.solvers._coupling._batch_axis import names
+from lpjax.solvers._coupling._batch_axis import CALLS
 
 T = TypeVar("T")
-_CALLS = names("checkpoint closed_call custom_jvp_call custom_vjp_call jit remat remat2")
 
 
 class Rules(Protocol[T]):
@@ -30,7 +29,7 @@ def interpret(program: Any, inputs: Sequence[T], rules: Rules[T]) -> list[T]:
         ]
 
     for equation in jaxpr.eqns:
-        if equation.primitive.name in _CALLS:
+        if equation.primitive.name in CALLS:
             (called,) = filter(is_program, equation.params.values())
             results = interpret(called, read(equation.invars), rules)
         else:

@@ -14,12 +14,10 @@ from jax import Array
 
 from lpjax._checks import check_positive
 from lpjax.layers._names import Keys, children, key_of, leaf_keys, own_name
-from lpjax.training._stacks import depth_axes, stacks_around
+from lpjax.training._stacks import KERNEL, LOCAL, MATRIX, depth_axes, stacks_around
 from lpjax.training._updates._per_array import per_array
 
 Axes = tuple[int, ...]
-# The ranks of one layer's weights. A locally connected one has a kernel at each (row, column).
-_MATRIX, _KERNEL, _LOCAL = 2, 4, 6
 # No graph has these keys side by side, since no node may be called "layers".
 _TRANSFORMER = {"embedding", "positions", "layers", "norm"}
 _TABLES = ("embedding", "positions", "head")
@@ -41,7 +39,7 @@ def max_norm(radius: float, *, mask: Any = True) -> optax.GradientTransformation
     def factor(w: Array, axes: Axes) -> Array:
         return radius / _norm(w, axes, at_least=radius)
 
-    return _projection("max_norm", factor, mask, (_MATRIX, _KERNEL, _LOCAL))
+    return _projection("max_norm", factor, mask, (MATRIX, KERNEL, LOCAL))
 
 
 def contrast_bounds(low: float, high: float, *, mask: Any = True) -> optax.GradientTransformation:
@@ -60,7 +58,7 @@ def contrast_bounds(low: float, high: float, *, mask: Any = True) -> optax.Gradi
         contrast = spread / (w.size // spread.size)
         return jnp.where(contrast > 0, jnp.clip(contrast, low, high) / contrast, 1)
 
-    return _projection("contrast_bounds", factor, mask, (_KERNEL,))
+    return _projection("contrast_bounds", factor, mask, (KERNEL,))
 
 
 def _norm(w: Array, axes: Axes, at_least: float = 0.0) -> Array:
@@ -82,7 +80,7 @@ def _projection(
 
     def init(params: Any) -> optax.EmptyState:
         if mask is True and not any(filters(params)):
-            kinds = "matrices and kernels" if _MATRIX in ranks else "convolution kernels"
+            kinds = "matrices and kernels" if MATRIX in ranks else "convolution kernels"
             raise ValueError(f'{name} acts on {kinds} called "w", and found none')
         return optax.EmptyState()
 
@@ -116,21 +114,21 @@ def _filter_axes(
     if own_name(keys) != "w":
         return ()
     if is_table:
-        return (rank - 1,) if _MATRIX in ranks else ()
+        return (rank - 1,) if MATRIX in ranks else ()
     own = rank - depths
     own -= own % 2  # No layer's weights have an odd rank, so that axis is a depth too.
     name = f"params{''.join(f'[{key!r}]' for key in keys)}"
-    if own < _MATRIX:
+    if own < MATRIX:
         warnings.warn(
             f"{name} is not constrained: of its {rank} axes, {depths} count as depth, which leaves "
             'no matrix or kernel. Keep the keys "layers" and "spline" for stacked weights, or '
             "leave it out by mask.",
             stacklevel=2,
         )
-    if own > _LOCAL:
+    if own > LOCAL:
         raise ValueError(
             f"cannot tell the filters of {name}, which has {rank} axes; put each axis of depth "
             'under a key "layers", or leave it out by mask'
         )
-    positions = 2 if own == _LOCAL else 0
+    positions = 2 if own == LOCAL else 0
     return tuple(range(rank - own + positions, rank - 1)) if own in ranks else ()

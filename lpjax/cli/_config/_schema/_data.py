@@ -60,11 +60,13 @@ class TableConfig:
                 "data=table needs data.path=FILE and data.label=COLUMN, which is a name or a "
                 "position from 0; -1 is the last."
             )
-        # Hydra would take a bare comma for a sweep.
-        mark = {"comma": ",", "point": "."}.get(self.decimal or "", self.decimal)
         ignore = () if self.ignore is None else self.ignore
-        options: dict[str, Any] = vars(self) | {"ignore": ignore, "decimal": mark}
+        options: dict[str, Any] = vars(self) | {"ignore": ignore, "decimal": self.mark()}
         return data.table(**options)
+
+    def mark(self) -> str | None:
+        """`decimal` as a sign. It has names, since Hydra would take a bare comma for a sweep."""
+        return {"comma": ",", "point": "."}.get(self.decimal or "", self.decimal)
 
 
 @dataclass
