@@ -10,8 +10,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.sharding import Mesh, PartitionSpec
 
-from lpjax.benchmark._networks import T_FINAL, Network, Params
-from lpjax.solvers._cost import Tally
+from lpjax.benchmark.internal import T_FINAL, Network, Params
+from lpjax.solvers.internal import Tally
 
 
 def skewed_final(network: Network, mesh: Mesh, cycles: int, params: Params, u0: Array) -> Array:

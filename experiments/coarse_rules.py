@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 from experiments import _peaks, _study
 from experiments._study import Row
 from lpjax import Serial, data
-from lpjax.benchmark._cases import fixed_cycles
-from lpjax.solvers._measures import relative_error
+from lpjax.benchmark.internal import fixed_cycles
+from lpjax.solvers.internal import relative_error
 
 RULES = ("sum", "mean", "inject", "identity")
 

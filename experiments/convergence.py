@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from experiments import _peaks, _study
 from experiments._study import Row
 from lpjax import data
-from lpjax.benchmark._cases import fixed_cycles
+from lpjax.benchmark.internal import fixed_cycles
 
 TOLERANCE = 1e-8
 

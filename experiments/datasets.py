@@ -14,8 +14,8 @@ from matplotlib.ticker import PercentFormatter
 from experiments import _peaks, _study
 from experiments._study import Row
 from lpjax import MGRIT, Serial, Solver, data, layers, training
-from lpjax.benchmark._cases import fixed_cycles
-from lpjax.cli._config._schema import DenseConfig, OptimizerConfig
+from lpjax.benchmark.internal import fixed_cycles
+from lpjax.cli.internal import DenseConfig, OptimizerConfig
 from lpjax.models import ResNet
 
 NAMES = ("peaks", "indian_pines", "images")

@@ -13,9 +13,8 @@ from matplotlib.figure import Figure
 import lpjax
 from experiments import _study
 from experiments._study import Row
-from lpjax.benchmark._networks import T_FINAL, Network, Params, loss, misfit
-from lpjax.solvers._cost import mgrit_pass
-from lpjax.solvers._measures import relative_error, timed
+from lpjax.benchmark.internal import T_FINAL, Network, Params, loss, misfit
+from lpjax.solvers.internal import mgrit_pass, relative_error, timed
 
 RTOL = 1e-5
 BASE = lpjax.MGRIT(8, rtol=RTOL, max_iterations=64, on_failure="ignore")

@@ -15,9 +15,9 @@ from matplotlib.figure import Figure
 from experiments import _study
 from experiments._study import Row
 from lpjax import Gradient, Serial, Solution, Solver, formats, layers, solve, value_and_grad
-from lpjax.benchmark._cases import fixed_cycles
+from lpjax.benchmark.internal import fixed_cycles
 from lpjax.models import Transformer
-from lpjax.solvers._measures import relative_error
+from lpjax.solvers.internal import relative_error
 
 TEXT = (
     "The train left the station a few minutes after nine. By the time it reached the coast, the "

@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 from experiments import _study
 from experiments._study import Row
 from lpjax import training
-from lpjax.training._storage._checkpoints import saved_steps
+from lpjax.training.internal import saved_steps
 
 
 class Settings(NamedTuple):

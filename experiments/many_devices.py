@@ -12,12 +12,9 @@ import lpjax
 from experiments import _study
 from experiments._skewed import skewed_final, skewed_pass
 from experiments._study import Row
-from lpjax.benchmark._cases import fixed_cycles
-from lpjax.benchmark._networks import T_FINAL, Network, Params, loss, misfit
-from lpjax.cli._mesh import split_cpu
-from lpjax.solvers._cost import Tally, mgrit_pass, serial_pass
-from lpjax.solvers._measures import relative_error
-from lpjax.solvers._trials import Trials
+from lpjax.benchmark.internal import T_FINAL, Network, Params, fixed_cycles, loss, misfit
+from lpjax.cli.internal import split_cpu
+from lpjax.solvers.internal import Tally, Trials, mgrit_pass, relative_error, serial_pass
 
 GRADIENT_ERROR = 1e-2
 RTOL = 1e-3

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from experiments import _peaks, _study
 from experiments._study import Row
 from lpjax import MGRIT, Serial, Solver, data, training
-from lpjax.cli._config._schema import OptimizerConfig
+from lpjax.cli.internal import OptimizerConfig
 
 # Work is counted in gradients of the deepest network, of which a forward pass is about a third.
 FORWARD_PASS = 1 / 3

@@ -9,9 +9,9 @@ from matplotlib.ticker import PercentFormatter
 from experiments import _peaks, _study
 from experiments._study import Row
 from lpjax import MGRIT, Serial, data, training
-from lpjax.benchmark._cases import fixed_cycles
-from lpjax.cli._config._schema import OptimizerConfig
-from lpjax.solvers._cost import Tally, mgrit_pass, serial_pass
+from lpjax.benchmark.internal import fixed_cycles
+from lpjax.cli.internal import OptimizerConfig
+from lpjax.solvers.internal import Tally, mgrit_pass, serial_pass
 
 TARGET = 0.9
 

@@ -18,10 +18,9 @@ import lpjax
 from experiments import _peaks, _study
 from experiments._study import Row
 from lpjax import data, layers
-from lpjax.benchmark._cases import fixed_cycles
+from lpjax.benchmark.internal import fixed_cycles
 from lpjax.models import ResNet
-from lpjax.solvers._cost import core_count
-from lpjax.solvers._measures import relative_error
+from lpjax.solvers.internal import core_count, relative_error
 
 RULE = "inject"
 GRADIENT_ERROR = 1e-2

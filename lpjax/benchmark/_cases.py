@@ -27,6 +27,12 @@ def fixed_cycles(count: int, **options: Any) -> MGRIT:
 REFERENCE = fixed_cycles(2, levels=3, coarse="inject", relaxation=("F", "FCF"))
 
 
+def suite(name: str) -> dict[str, Case]:
+    """The cases of one suite, by their names."""
+    suites = {"standard": cases, "shapes": shape_cases, "scaling": scaling_cases}
+    return {case.name: case for case in suites[name]()}
+
+
 def cases() -> list[Case]:
     """The standard cases for JAX's default back end."""
     return _cpu_cases() if jax.default_backend() == "cpu" else accelerator_cases()

@@ -15,7 +15,7 @@ from lpjax.benchmark._layers import all_cases
 from lpjax.benchmark._layers._case import LayerCase
 from lpjax.benchmark._measure import sample_in_turns
 from lpjax.benchmark._run import begin
-from lpjax.solvers._measures import relative_error
+from lpjax.solvers.internal import relative_error
 
 TARGET = 1.10
 _MOST_ROUNDS = 1000  # Most layers take well under a millisecond, so single times are noisy.
@@ -40,7 +40,7 @@ def timed_cases() -> dict[str, LayerCase]:
     return {name: case for name, case in all_cases().items() if case.timed}
 
 
-def run(
+def run_layers(
     cases: Mapping[str, LayerCase], seconds: float, show: Callable[[str], None]
 ) -> dict[str, Any]:
     """Time the cases, showing each row when it is ready. Returns everything as plain data."""

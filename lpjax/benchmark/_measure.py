@@ -14,7 +14,7 @@ from jax.sharding import NamedSharding, PartitionSpec
 
 from lpjax.benchmark._networks import T_FINAL, Network, Params, loss, misfit
 from lpjax.solvers import MGRIT, Solver, value_and_grad
-from lpjax.solvers._measures import relative_error
+from lpjax.solvers.internal import relative_error
 
 _FEWEST_ROUNDS = 7
 _MOST_ROUNDS = 200

@@ -10,7 +10,7 @@ from lpjax.benchmark._cases import PEAKS
 from lpjax.benchmark._measure import Case, measure
 from lpjax.benchmark._one_core import seconds_on_one_core
 from lpjax.benchmark._table import LEGEND, table
-from lpjax.solvers._cost import core_count
+from lpjax.solvers.internal import core_count
 
 
 def begin(legend: str, show: Callable[[str], None]) -> dict[str, Any]:
@@ -20,7 +20,7 @@ def begin(legend: str, show: Callable[[str], None]) -> dict[str, Any]:
     return {"jax": jax.__version__, "device": device, "cores": cores, "rows": []}
 
 
-def run(cases: Sequence[Case], seconds: float, show: Callable[[str], None]) -> dict[str, Any]:
+def run_cases(cases: Sequence[Case], seconds: float, show: Callable[[str], None]) -> dict[str, Any]:
     """Time the cases, showing each table when it is ready. Returns everything as plain data."""
     results = begin(LEGEND, show)
     cores = results["cores"]

@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 from typing import TypeVar
 
-from lpjax.benchmark import _cases, _layer_suite, _run
+from lpjax.benchmark.internal import run_cases, run_layers, suite, timed_cases
 from lpjax.cli._mesh import split_cpu
 from lpjax.cli._parser import Parser
 from lpjax.cli._suggest import unknown_choice
@@ -36,17 +36,12 @@ def run(argv: list[str]) -> None:
 
     show = functools.partial(print, flush=True)
     if options.suite == "layers":
-        layers = _choose(_layer_suite.timed_cases(), options.case)
-        results = _layer_suite.run(layers, options.seconds, show)
+        layers = _choose(timed_cases(), options.case)
+        results = run_layers(layers, options.seconds, show)
     else:
         split_cpu(2)
-        suites = {
-            "standard": _cases.cases,
-            "shapes": _cases.shape_cases,
-            "scaling": _cases.scaling_cases,
-        }
-        known = {case.name: case for case in suites[options.suite]()}
-        results = _run.run(list(_choose(known, options.case).values()), options.seconds, show)
+        cases = _choose(suite(options.suite), options.case)
+        results = run_cases(list(cases.values()), options.seconds, show)
     if options.json:
         options.json.write_text(json.dumps(results, indent=2) + "\n")
 

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from lpjax import plot
 from lpjax.cli._config._stored import read_values
 from lpjax.training import Record
-from lpjax.training._storage._files import read_metrics
+from lpjax.training.internal import read_metrics
 
 _INCIDENTAL = ("out", "coordinator", "process_id", "tensorboard", "train.progress")
 # Keys that stored configs may lack, with the values that they then had.

@@ -12,8 +12,7 @@ from lpjax.cli._config._compose import to_yaml
 from lpjax.cli._config._schema import Config
 from lpjax.cli._tensorboard import Board
 from lpjax.training import Record, Run
-from lpjax.training._processes import is_leader
-from lpjax.training._storage._files import write_whole
+from lpjax.training.internal import is_leader, write_whole
 
 _LAUNCHES = "launches.jsonl"
 _PACKAGES = ("lpjax", "jax", "jaxlib", "optax", "flax", "numpy")

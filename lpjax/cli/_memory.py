@@ -9,8 +9,8 @@ import numpy as np
 from lpjax import Serial, solve
 from lpjax.cli._config._schema import Config
 from lpjax.data import Dataset
-from lpjax.data._limits import check_fits, host_memory
-from lpjax.training._network import first_statistics, forward
+from lpjax.data.internal import check_fits, host_memory
+from lpjax.training.internal import first_statistics, forward
 
 _SIZES = ("depth", "width", "widths", "heads", "knots", "opening_size", "opening_stride", "pool")
 _UNROLLED = ("layers", "buffer", "degree")  # Each of these is compiled by itself.

@@ -9,9 +9,7 @@ import jax
 from lpjax.cli._config._schema import Config
 from lpjax.cli._memory import check_limits, check_memory
 from lpjax.data import Dataset, Encoded, Encoding, Text
-from lpjax.data._changes import check_unchanged
-from lpjax.data._encoding import numbered
-from lpjax.data._tables._dataset import EncodedTable
+from lpjax.data.internal import EncodedTable, check_unchanged, numbered
 
 _FILE = "data.json"
 _MOST_BYTES = 2**28

@@ -8,7 +8,7 @@ from flax.linen.transforms import lift_transform
 
 import lpjax
 from lpjax.flax._linen_lift import LiftedSolve
-from lpjax.models._model import AUTO, Solve
+from lpjax.models.internal import AUTO, Solve
 from lpjax.solvers import Solver
 
 _EMPTY: Mapping[Any, Any] = FrozenDict()

@@ -11,7 +11,7 @@ import lpjax
 from lpjax.flax._blocks import OUTPUT, Variables, common_depth, solve_blocks
 from lpjax.flax._nnx_graph import SplitBlocks
 from lpjax.flax._writes import find_writes
-from lpjax.models._model import AUTO, Solve
+from lpjax.models.internal import AUTO, Solve
 from lpjax.solvers import Solver
 
 _ADVICE = "Give a list of blocks, or a module made by nnx.vmap with the layers on axis 0."

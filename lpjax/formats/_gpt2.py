@@ -13,7 +13,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from lpjax.models._transformer import Transformer, weight_shapes
+from lpjax.models import Transformer
+from lpjax.models.internal import weight_shapes
 
 # Gives the local path of one of the checkpoint's files, or None if it has no such file.
 Fetch = Callable[[str], Path | None]

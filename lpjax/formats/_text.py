@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from lpjax.data._decode import decode
+from lpjax.data.internal import decode
 
 # Typographic minus signs and spaces, invisible marks, and the end-of-file mark of DOS.
 _PLAIN = str.maketrans("\u2212\u2013\u00a0", "-- ", "\ufeff\u200b\x1a")

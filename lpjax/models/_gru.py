@@ -10,7 +10,7 @@ from jax.typing import ArrayLike, DTypeLike
 
 from lpjax import layers, solvers
 from lpjax._checks import check_choice, check_count, check_flags
-from lpjax.layers._protocols import Shape
+from lpjax.layers.internal import Shape
 from lpjax.models._model import AUTO, Solve
 from lpjax.models._own_coarse import has_own_coarse, unpacking
 from lpjax.models._penalty import weighted

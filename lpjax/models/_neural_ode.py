@@ -12,8 +12,8 @@ from jax.typing import ArrayLike, DTypeLike
 
 from lpjax import layers, solvers
 from lpjax._checks import check_choice, check_count, check_positive
-from lpjax.layers._integrators import Field, StepFunction, euler, midpoint, rk4, verlet
-from lpjax.layers._protocols import Shape
+from lpjax.layers import euler, midpoint, rk4, verlet
+from lpjax.layers.internal import Field, Shape, StepFunction
 from lpjax.models import _parts
 from lpjax.models._model import AUTO, Solve
 from lpjax.models._own_coarse import unpacking

@@ -13,7 +13,7 @@ from jax import Array
 from jax.typing import DTypeLike
 
 from lpjax import layers
-from lpjax.layers._sliding import Sliding
+from lpjax.layers.internal import Sliding
 from lpjax.models._model import Model
 
 _BATCH = 7  # Any size serves to infer shapes; an unusual one shows a function that drops the axis.

@@ -13,7 +13,7 @@ from jax.typing import ArrayLike, DTypeLike
 
 from lpjax import layers, solvers
 from lpjax._checks import check_count, check_flags, check_positive
-from lpjax.layers._protocols import Shape
+from lpjax.layers.internal import Shape
 from lpjax.models._buffer import checked_buffer, run_buffered
 from lpjax.models._model import AUTO, Solve, has_mesh
 from lpjax.models._own_coarse import unpacking

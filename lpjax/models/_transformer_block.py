@@ -9,8 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike, DTypeLike
 
-from lpjax.layers._arguments import widen
-from lpjax.layers._protocols import Params
+from lpjax.layers.internal import Params, widen
 
 
 @dataclass(frozen=True)

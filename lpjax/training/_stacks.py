@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from lpjax.layers._names import children, key_of, leaf_keys, own_name
+from lpjax.layers.internal import children, key_of, leaf_keys, own_name
 
 # The ranks of one layer's weights. A locally connected one has a kernel at each (row, column).
 MATRIX, KERNEL, LOCAL = 2, 4, 6

@@ -10,9 +10,14 @@ from numpy.typing import NDArray
 
 from lpjax.cli._predict._predictor import Predictor
 from lpjax.data import Table
-from lpjax.data._array_files import INPUT_NAMES, check_numbers, holds_arrays, read_array
-from lpjax.data._tables._read import read_expecting
-from lpjax.data._tables._totals import check_no_total_by_name
+from lpjax.data.internal import (
+    INPUT_NAMES,
+    check_no_total_by_name,
+    check_numbers,
+    holds_arrays,
+    read_array,
+    read_expecting,
+)
 
 _FAR = 3  # In lengths of the training range.
 

@@ -19,10 +19,9 @@ from lpjax.cli._memory import check_limits
 from lpjax.cli._own_data import encoding_of, stored_encoding
 from lpjax.cli._predict._predictor import Predictor
 from lpjax.data import Dataset, Encoding, Examples
-from lpjax.data._limits import check_fits
+from lpjax.data.internal import check_fits
 from lpjax.training import load_params, load_state
-from lpjax.training._network import first_statistics, forward, has_statistics
-from lpjax.training._storage._stored_trees import misfit
+from lpjax.training.internal import first_statistics, forward, has_statistics, misfit
 
 _BATCH = 500
 _BYTE = (255.0,)

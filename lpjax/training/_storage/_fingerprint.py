@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from lpjax.data import Dataset, Encoded, Encoding, Examples
-from lpjax.data._changes import check_unchanged
+from lpjax.data.internal import check_unchanged
 
 _MOST_ROWS = 1024
 _MOST_NUMBERS = 2**20

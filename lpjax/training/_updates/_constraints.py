@@ -13,7 +13,7 @@ import optax
 from jax import Array
 
 from lpjax._checks import check_positive
-from lpjax.layers._names import Keys, children, key_of, leaf_keys, own_name
+from lpjax.layers.internal import Keys, children, key_of, leaf_keys, own_name
 from lpjax.training._stacks import KERNEL, LOCAL, MATRIX, depth_axes, stacks_around
 from lpjax.training._updates._per_array import per_array
 

@@ -11,7 +11,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from lpjax._checks import check_count, check_positive
-from lpjax.layers._names import biases
+from lpjax.layers.internal import biases
 from lpjax.training._updates._per_array import REQUIRED, per_array
 
 

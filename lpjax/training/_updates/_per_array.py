@@ -5,7 +5,7 @@ from typing import Any
 
 import jax
 
-from lpjax.layers._names import children, key_of, unboxed
+from lpjax.layers.internal import children, key_of, unboxed
 
 REQUIRED = object()
 

@@ -1,0 +1,19 @@
+"""Names that serve lpjax's other packages and studies, with no promise of stability."""
+
+from lpjax.benchmark._cases import fixed_cycles, suite
+from lpjax.benchmark._layer_suite import run_layers, timed_cases
+from lpjax.benchmark._networks import T_FINAL, Network, Params, loss, misfit
+from lpjax.benchmark._run import run_cases
+
+__all__ = [
+    "T_FINAL",
+    "Network",
+    "Params",
+    "fixed_cycles",
+    "loss",
+    "misfit",
+    "run_cases",
+    "run_layers",
+    "suite",
+    "timed_cases",
+]
