@@ -1,20 +1,26 @@
-"""Train very deep residual networks in parallel across their layers.
+"""Run long chains of dependent steps in parallel.
 
-`solve` replaces a `lax.scan` over layers. Networks, data and the training loop are in
-`lpjax.layers`, `lpjax.models`, `lpjax.data` and `lpjax.training`, which are imported separately.
+`scan` replaces `lax.scan`, and `solve` adds a time step. Networks, data and the training loop are
+in `lpjax.layers`, `lpjax.models`, `lpjax.data` and `lpjax.training`, which are imported separately.
 """
 
 from lpjax.solvers import (
     MGRIT,
     Auto,
+    Chain,
     Downsample,
     Gradient,
+    Iterate,
+    Iterative,
     Pipeline,
     Plan,
     Serial,
     Solution,
     Solver,
+    Status,
     plan,
+    scan,
+    scan_with_report,
     solve,
     value_and_grad,
 )
@@ -22,14 +28,20 @@ from lpjax.solvers import (
 __all__ = [
     "MGRIT",
     "Auto",
+    "Chain",
     "Downsample",
     "Gradient",
+    "Iterate",
+    "Iterative",
     "Pipeline",
     "Plan",
     "Serial",
     "Solution",
     "Solver",
+    "Status",
     "plan",
+    "scan",
+    "scan_with_report",
     "solve",
     "value_and_grad",
 ]

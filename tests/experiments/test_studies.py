@@ -6,7 +6,7 @@ import pytest
 import lpjax
 from experiments import coarse_rules, convergence, datasets, one_shot, scaling
 from lpjax.benchmark._cases import fixed_cycles
-from lpjax.solvers._cost import core_count
+from lpjax.solvers.internal import core_count
 
 
 def column(rows, name, **wanted):

@@ -8,7 +8,7 @@ import pytest
 import lpjax
 from lpjax import plot
 from lpjax.data import Examples
-from lpjax.solvers._plan import Estimate, Forecast
+from lpjax.solvers._api.plan import Estimate, Forecast
 from lpjax.training import Record, Trained
 
 HISTORY = [

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import pytest
 
 import lpjax
-from lpjax.solvers import _cost
-from lpjax.solvers._layout import lay_out
-from lpjax.solvers._workload import Workload
+from lpjax.solvers._planning import cost
+from lpjax.solvers._planning.layout import lay_out
+from lpjax.solvers._programs.workload import Workload
 from tests.solvers.problems import (
     T_FINAL,
     assert_close,
@@ -41,19 +41,19 @@ WIDE = dataclasses.replace(NARROW, state_bytes=2**24, weight_bytes=2**22, flops=
     ],
 )
 def test_auto_takes_mgrit_only_where_depth_is_the_cost(workload, rtol, kind, monkeypatch):
-    monkeypatch.setattr(_cost, "core_count", lambda: 8)
+    monkeypatch.setattr(cost, "core_count", lambda: 8)
     assert isinstance(lpjax.Auto(rtol=rtol)._choose(workload), kind)
 
 
 def test_an_accelerator_batches_only_layers_that_do_not_fill_it():
     narrow, wide = (lay_out(lpjax.Serial(), lpjax.Serial(), w, False) for w in (NARROW, WIDE))
-    assert narrow.adjoint.schedule.vectorize and not wide.adjoint.schedule.vectorize
+    assert narrow.adjoint.vectorize and not wide.adjoint.vectorize
 
 
 def test_auto_stakes_at_most_a_tenth_of_the_serial_steps():
     solver = lpjax.Auto()._choose(NARROW)
     assert solver.on_failure == "serial"
-    assert _cost.mgrit_pass(solver, 4096, 1, solver.max_iterations).dependent <= 4096 / 10
+    assert cost.mgrit_pass(solver, 4096, 1, solver.max_iterations).dependent <= 4096 / 10
 
 
 def test_auto_is_exact_and_says_why_on_either_kind_of_machine(monkeypatch):
@@ -62,7 +62,7 @@ def test_auto_is_exact_and_says_why_on_either_kind_of_machine(monkeypatch):
     assert lpjax.Auto().explain(*problem).startswith("Auto chooses Serial.\nThe work: 8,192 layers")
     assert_close(gradient(solved_final(lpjax.Auto(layer_mesh(2))), *problem), expected)
 
-    monkeypatch.setattr(_cost, "CPU", _cost.ACCELERATOR)
+    monkeypatch.setattr(cost, "CPU", cost.ACCELERATOR)
     assert lpjax.Auto().explain(*problem).startswith("Auto chooses MGRIT(factor=")
     solution = lpjax.solve(*problem, t_final=T_FINAL)
     assert solution.converged and solution.iterations > 0

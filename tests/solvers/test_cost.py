@@ -8,7 +8,8 @@ import pytest
 from jax.extend import core
 
 import lpjax
-from lpjax.solvers import _cost
+from lpjax.solvers._methods.run import run_as_planned
+from lpjax.solvers._planning import cost
 from tests.solvers.problems import cycles, layer_mesh, network, score, tanh_step
 
 
@@ -17,6 +18,12 @@ def count(jaxpr, times=1):
     total = collections.Counter()
     for equation in jaxpr.eqns:
         assert equation.primitive.name != "while"
+        if call := equation.params.get("call"):
+            ring = call.loop.ring
+            program = jax.make_jaxpr(call.by(run_as_planned), axis_env=[(ring.axis, ring.size)])
+            with equation.ctx.manager:
+                total += count(program(*(x.aval for x in equation.invars)).jaxpr, times)
+            continue
         total[equation.primitive.name] += times
         trips = equation.params["length"] if equation.primitive.name == "scan" else 1
         for inner in core.jaxprs_in_params(equation.params):
@@ -41,9 +48,9 @@ def test_the_model_counts_the_steps_of_the_real_program(devices, options):
         run = lambda: lpjax.solve(tanh_step, params, u0, solver=solver, save_states=True)  # noqa: E731
         return count(jax.make_jaxpr(run)().jaxpr)
 
-    modelled = _cost.mgrit_pass(cycles(3, **options), 384, devices, 3)
+    modelled = cost.mgrit_pass(cycles(3, **options), 384, devices, 3)
     looped, batched = counted(False), counted(True)
-    assert modelled == _cost.Tally(batched["tanh"], looped["tanh"], looped["ppermute"])
+    assert modelled == cost.Tally(batched["tanh"], looped["tanh"], looped["ppermute"])
 
 
 def test_the_program_grows_with_the_levels_and_not_with_the_depth():

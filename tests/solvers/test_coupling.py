@@ -8,7 +8,7 @@ from jax import lax
 
 import lpjax
 import lpjax.layers
-from lpjax.solvers._coupling import coupling
+from lpjax.solvers._methods.pipeline.coupling import coupling
 from tests.solvers.problems import assert_close, gradient, layer_mesh, plain_final, solved_final
 
 

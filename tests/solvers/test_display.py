@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import lpjax
-from lpjax.solvers._plan import Estimate, Forecast
+from lpjax.solvers._api.plan import Estimate, Forecast
 
 
 def solution(final=None, states=None):

@@ -11,7 +11,7 @@ from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import lpjax
-from lpjax.solvers import _cost
+from lpjax.solvers._planning import cost
 from tests.solvers.problems import (
     T_FINAL,
     assert_close,
@@ -66,7 +66,7 @@ def test_the_model_counts_the_steps_of_the_spread_rule(factor):
     solver = cycles(3, factor=factor, coarse="spread", mesh=layer_mesh(8), vectorize=False)
     run = lambda: lpjax.solve(tanh_step, *network(64), solver=solver, save_states=True)  # noqa: E731
     counted = count(jax.make_jaxpr(run)().jaxpr)
-    modelled = _cost.mgrit_pass(solver, 64, 8, 3)
+    modelled = cost.mgrit_pass(solver, 64, 8, 3)
     assert modelled.evaluations == counted["tanh"]
     assert counted["all_to_all"] == 2 and modelled.dealt == 8  # once for each leaf of the weights
 

@@ -12,8 +12,8 @@ from jax.sharding import PartitionSpec as P
 
 import lpjax
 import lpjax.layers
-from lpjax.solvers import _cost
-from lpjax.solvers._workload import Workload
+from lpjax.solvers._planning import cost
+from lpjax.solvers._programs.workload import Workload
 from tests.solvers.problems import (
     T_FINAL,
     assert_close,
@@ -135,7 +135,7 @@ def test_each_device_takes_the_modelled_number_of_steps():
     solver = lpjax.Pipeline(6, layer_mesh(4))
     run = lambda: lpjax.solve(tanh_step, *network(32, batch=12), solver=solver).final  # noqa: E731
     counted = count(jax.make_jaxpr(run)().jaxpr)
-    assert _cost.pipeline_pass(32, 4, 6) == _cost.Tally(72, counted["tanh"], counted["ppermute"])
+    assert cost.pipeline_pass(32, 4, 6) == cost.Tally(72, counted["tanh"], counted["ppermute"])
 
 
 def test_a_step_that_couples_the_examples_stays_exact_and_warns():
@@ -155,13 +155,13 @@ def test_beside_mgrit_the_batch_stays_whole():
 
 
 def test_auto_pipelines_large_batches_on_devices_that_exist(monkeypatch):
-    monkeypatch.setattr(_cost, "core_count", lambda: 2)
+    monkeypatch.setattr(cost, "core_count", lambda: 2)
     work = Workload(256, "cpu", 2, 320_000, 576, 640_000, True, True, 2.0**-52, examples=5000)
     assert isinstance(lpjax.Auto()._choose(work), lpjax.Pipeline)
     for change in ({"examples": 1}, {"state_bytes": 64, "flops": 128}, {"weight_bytes": 2**24}):
         assert isinstance(lpjax.Auto()._choose(dataclasses.replace(work, **change)), lpjax.Serial)
     with monkeypatch.context() as patch:
-        patch.setattr(_cost, "core_count", lambda: 1)
+        patch.setattr(cost, "core_count", lambda: 1)
         assert isinstance(lpjax.Auto()._choose(work), lpjax.Serial)
 
     problem = (tanh_step, *network(64, width=8, batch=4000))

@@ -1,0 +1,214 @@
+"""From the arguments of `solve` or `scan` to a `Problem`: the body is traced and laid out."""
+
+import dataclasses
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.sharding import Mesh
+
+from lpjax._varying import vary
+from lpjax.solvers._api import inputs
+from lpjax.solvers._api.problem import Problem
+from lpjax.solvers._api.step import Step, Traced
+from lpjax.solvers._core.interface import Solver
+from lpjax.solvers._core.options import StepFunction, check_signature
+from lpjax.solvers._core.status import Status, obstacle_in
+from lpjax.solvers._devices.distribute import distribute, unsplit
+from lpjax.solvers._methods.pipeline.microbatches import Split
+from lpjax.solvers._methods.pipeline.solver import Pipeline
+from lpjax.solvers._planning.layout import Layout, common_mesh, lay_out
+from lpjax.solvers._programs.body import Operands
+from lpjax.solvers._programs.jaxprs import among, variables
+from lpjax.solvers._programs.workload import Workload
+from lpjax.solvers._trees import PyTree, is_continuous, row, row_types, types_of
+
+
+@dataclasses.dataclass(frozen=True)
+class WithOutputs:
+    """A step for `solve` that also has `ys`, as the body of a scan does."""
+
+    function: Callable[[PyTree, PyTree, Any], tuple[PyTree, PyTree]]
+
+    def __call__(self, p: PyTree, u: PyTree, dt: Any) -> PyTree:
+        return self.function(p, u, dt)[0]
+
+
+def pose_solve(
+    step: StepFunction,
+    params: PyTree,
+    u0: PyTree,
+    *,
+    t_final: Any,
+    times: Any = None,
+    solver: Solver,
+    adjoint: Solver | None = None,
+    save_states: bool = False,
+) -> Problem:
+    """Its `ys` are a pair: the states if they are saved, and the outputs of a `WithOutputs`."""
+    check_signature(step)
+    solvers = checked_solvers(solver, adjoint)
+    xs, weight_structure = inputs.flatten(params, "params")
+    state, state_structure = inputs.flatten(u0, "u0")
+    if not state:
+        raise ValueError("u0 holds no arrays, so there is nothing for the layers to act on.")
+    has_own_depth = xs or times is None
+    depth = (
+        inputs.count_layers(xs, weight_structure)
+        if has_own_depth
+        else jnp.size(jnp.asarray(times)) - 1
+    )
+    dt = inputs.step_size(t_final, max(depth, 1))
+    if times is not None:
+        if t_final is not None:
+            raise ValueError("Give t_final for equal steps or times for uneven ones, not both.")
+        # The sizes travel as one more leaf of the weights, and `dt`, now 1, only scales them.
+        xs = [*xs, inputs.step_sizes(times, depth, state)]
+
+    def function(p: PyTree, u: PyTree, dt: Any) -> tuple[PyTree, PyTree]:
+        # A step may change its argument in place.
+        before = jax.tree.map(lambda x: x, u) if save_states else None
+        after, ys = (
+            step.function(p, u, dt) if isinstance(step, WithOutputs) else (step(p, u, dt), None)
+        )
+        return after, (before, ys)
+
+    flat_step = Step(function, weight_structure, state_structure, True, times is not None)
+    operands = Operands([dt], state, xs)
+    return pose(
+        flat_step, operands, trace_on(flat_step, operands, *common_mesh(*solvers)), depth, solvers
+    )
+
+
+def checked_solvers(solver: Any, adjoint: Any) -> tuple[Solver, Solver]:
+    solvers = solver, solver if adjoint is None else adjoint
+    for name, value in zip(("solver", "adjoint"), solvers, strict=True):
+        if not isinstance(value, Solver):
+            raise TypeError(
+                f"{name} must be a solver such as lpjax.Serial() or lpjax.MGRIT(), not {value!r}."
+            )
+        if type(value).__hash__ is None:
+            raise TypeError(f"{name} cannot be hashed. Declare its class @dataclass(frozen=True).")
+    return solvers
+
+
+def trace_on(
+    step: Step, operands: Operands, mesh: Mesh | None, axis: str, split: Split | None = None
+) -> Traced:
+    """A program is tied to the mesh context that it was traced in, so this enters the real one."""
+    found = []
+
+    def look(_: Any, __: None, operands: Operands) -> tuple[None, None]:
+        shared, state, xs = operands
+        found.append(step.trace(Operands(types_of(shared), types_of(state), row_types(xs))))
+        return None, None
+
+    def enter() -> None:
+        state = row(split.apart(operands.state), 0) if split else operands.state
+        distribute(look, mesh, axis, None, Operands(operands.shared, state, unsplit(operands.xs)))
+
+    if mesh is None:
+        enter()
+    else:
+        jax.eval_shape(enter)
+    return found[0]
+
+
+def pose(
+    step: Step,
+    operands: Operands,
+    traced: Traced,
+    depth: int,
+    solvers: tuple[Solver, Solver],
+    reverse: bool = False,
+    unroll: int | bool = 1,
+) -> Problem:
+    mesh, axis = common_mesh(*solvers)
+    platform = jax.default_backend() if mesh is None else mesh.devices.flat[0].platform
+    obstacle = obstacle_in(traced.body)
+    if mesh is not None and (obstacle is Status.EFFECTS or _sums_over(axis, traced)):
+        mesh, obstacle, traced = (
+            None,
+            obstacle or Status.TYPES,
+            trace_on(step, operands, None, axis),
+        )
+    devices = 1 if mesh is None else mesh.shape[axis]
+    body = traced.body if obstacle is Status.EFFECTS else traced.body.inlined
+    types = body.input_types.state
+    state = list(map(inputs.typed_like, operands.state, types))
+    state = [
+        vary(x, t.manual_axis_type.varying - {axis} if mesh else t.manual_axis_type.varying)
+        for x, t in zip(state, types, strict=True)
+    ]
+    operands = operands._replace(state=state)
+    if len({x.manual_axis_type.varying for x in types}) > 1:
+        obstacle = obstacle or Status.TYPES
+
+    unchanged = [
+        x is y and obstacle is not Status.EFFECTS
+        for x, y in zip(body.inputs.state, body.outputs.state, strict=True)
+    ]
+    slim = body.sharing(unchanged) if any(unchanged) else body
+    workload = Workload.of(slim if devices == 1 else body, depth, platform, devices)
+    saves_states = any(
+        among(y, variables(body.inputs.state + body.outputs.state)) for y in body.outputs.ys
+    )
+    ys, examples, coupling = body.output_types.ys, workload.examples, None
+    while True:
+        layout = lay_out(
+            *solvers, workload, saves_states, obstacle or (None if state else Status.TOO_SHORT)
+        )
+        count = layout.microbatches
+        if count == 1 or not (coupling := step.coupling(operands, ys, count)):
+            break
+        # Code such as `squeeze()` treats a single example differently, but not two.
+        workload = dataclasses.replace(workload, examples=count // 2 if count == examples else 1)
+    _warn_of_whole_batch(solvers, layout, workload, coupling)
+
+    split = Split.of(types_of(state), ys, count) if count > 1 else None
+    if split or layout.forward.spacing or layout.adjoint.spacing:
+        unchanged = [False] * len(state)
+        traced = trace_on(step, operands, mesh, axis, split) if split else traced
+    else:
+        traced = traced._replace(body=slim)
+    mesh = mesh if devices > 1 else None
+    return Problem(
+        step,
+        operands,
+        traced,
+        unchanged,
+        workload,
+        layout,
+        mesh,
+        axis,
+        split,
+        coupling,
+        reverse,
+        unroll,
+    )
+
+
+def _sums_over(axis: str, traced: Traced) -> bool:
+    """Whether the gradient of something that it closes over is summed inside every step."""
+    body = traced.body
+    is_typed = any(axis in x.manual_axis_type.varying for x in body.input_types.state)
+    if not (is_typed and any(isinstance(x, jax.core.Tracer) for x in traced.closure)):
+        return False
+    shared = body.hoisted()[1].input_types.shared
+    return any(is_continuous(x) and axis not in x.manual_axis_type.varying for x in shared)
+
+
+def _warn_of_whole_batch(
+    solvers: tuple[Solver, Solver], layout: Layout, workload: Workload, coupling: str | None
+) -> None:
+    asked = any(isinstance(s, Pipeline) and s.microbatches > 1 for s in solvers)
+    is_whole = Status.WHOLE_BATCH in (layout.forward.status, layout.adjoint.status)
+    if asked and is_whole and (coupling or workload.examples > 1):
+        reason = coupling or "the other pass is solved by MGRIT, which needs it whole"
+        warnings.warn(
+            f"Pipeline does not split the batch, because {reason}. The result is exact, but the "
+            "devices take turns.",
+            stacklevel=5,
+        )

@@ -1,0 +1,190 @@
+"""A checked call: from the caller's pytrees to the devices and back."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.sharding import Mesh
+
+from lpjax._varying import vary, varying_axes
+from lpjax.solvers._api.inputs import typed_like
+from lpjax.solvers._api.solution import Solution
+from lpjax.solvers._api.step import Step, Traced
+from lpjax.solvers._api.warm_start import guessed_points
+from lpjax.solvers._autodiff.rules import run_loop
+from lpjax.solvers._core.loop import Inputs, Loop
+from lpjax.solvers._core.residual import residual_dtype
+from lpjax.solvers._core.status import Progress, Report
+from lpjax.solvers._core.stopping import unmeasured
+from lpjax.solvers._devices.distribute import distribute, unsplit
+from lpjax.solvers._devices.ring import Ring
+from lpjax.solvers._methods.pipeline.microbatches import Split
+from lpjax.solvers._methods.run import exact_progress
+from lpjax.solvers._planning.layout import Layout
+from lpjax.solvers._programs.body import Body, Operands
+from lpjax.solvers._programs.caching import call_whole
+from lpjax.solvers._programs.workload import Workload
+from lpjax.solvers._trees import (
+    Leaves,
+    PyTree,
+    first_rows,
+    indices,
+    is_continuous,
+    padded,
+    pick,
+    put,
+    repeated,
+    types_of,
+    zeros_like,
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Problem:
+    """
+    Attributes:
+        unchanged: the leaves of the state that the step passes on as they are. `traced.body`
+            takes them as shared operands, so that they are not stored for every step.
+        coupling: why the batch cannot be split, if a solver would have split it.
+    """
+
+    step: Step
+    operands: Operands
+    traced: Traced
+    unchanged: list[bool]
+    workload: Workload
+    layout: Layout
+    mesh: Mesh | None
+    axis: str
+    split: Split | None
+    coupling: str | None
+    reverse: bool
+    unroll: int | bool
+
+    def solve(
+        self,
+        guess: Solution | None,
+        adjoint_guess: Solution | None = None,
+        probe: Report | None = None,
+    ) -> Solution:
+        """The forward solution. The gradient of `probe` is the adjoint pass's report."""
+        layout, state, depth = self.layout, self.operands.state, self.workload.depth
+        if adjoint_guess is not None and adjoint_guess._points is None:
+            adjoint_guess = None
+        guesses = (
+            guessed_points(guess, state, layout.forward, depth, layout.padded_depth, self.reverse),
+            guessed_points(
+                adjoint_guess,
+                self.floats,
+                layout.adjoint,
+                depth,
+                layout.padded_depth,
+                not self.reverse,
+            ),
+        )
+        inputs = Inputs(self.operands, *guesses, probe)
+        # Eagerly, `shard_map` and a plain scan would compile their parts anew in every call.
+        is_whole = self.mesh is None and not self.traced.body.hazards.effects
+        final, ys, report = self._run(inputs) if is_whole else call_whole(self._run, inputs)
+        solution = self.assemble(self.step.state.build(final), lax.stop_gradient(report), False)
+        return dataclasses.replace(solution, _ys=self.traced.ys.build(ys))
+
+    @property
+    def floats(self) -> Leaves:
+        return [x for x in self.operands.state if is_continuous(x)]
+
+    def blank_probe(self) -> Report | None:
+        """Zeros in the form of the adjoint pass's report, all of them floats."""
+        plan, state = self.layout.adjoint, self.floats
+        if not (plan.spacing and state):
+            return None
+        dtype = residual_dtype(state)
+        progress = jax.tree.map(lambda x: jnp.zeros(x.shape, dtype), exact_progress(plan, state))
+        points = repeated(zeros_like(state), self.layout.padded_depth // plan.spacing)
+        return vary(Report(points, progress), varying_axes(state))
+
+    def assemble(self, final: PyTree, report: Report | None, is_adjoint: bool) -> Solution:
+        plan, depth = (
+            self.layout.adjoint if is_adjoint else self.layout.forward,
+            self.workload.depth,
+        )
+        if report is None:
+            return solution_of(final, exact_progress(plan, self.floats), None, plan.spacing, depth)
+        points = first_rows(
+            unsplit(report.points), depth // plan.spacing, self.reverse != is_adjoint
+        )
+        return solution_of(final, report.progress, points, plan.spacing, depth)
+
+    def _run(self, inputs: Inputs) -> tuple[Leaves, Leaves, Report | None]:
+        (shared, start, xs), guess, adjoint_guess, probe = inputs
+        body, carried = self.traced.body, [not x for x in self.unchanged]
+        state = self.split.apart(start) if self.split else pick(start, carried)
+        if self.layout.padded_depth > self.workload.depth:
+            xs = padded(unsplit(xs), self.layout.padded_depth, self.reverse)
+        probe_points, probe_progress = probe or (None, None)
+        (ys, points), (final, progress) = distribute(
+            self._on_device,
+            self.mesh,
+            self.axis,
+            split=(xs, guess, adjoint_guess, probe_points),
+            shared=(pick(start, self.unchanged) + shared, state, probe_progress),
+        )
+        ys = unsplit(ys)
+        if self.layout.padded_depth > self.workload.depth:
+            ys = first_rows(ys, self.workload.depth, self.reverse)
+        if self.split:
+            final, ys = self.split.together(final, ys)
+        if not self.step.timed:
+            final = list(map(typed_like, final, body.output_types.state))
+        return put(start, carried, final), ys, progress and Report(points, progress)
+
+    def _on_device(self, ring: Ring, split: PyTree, shared: PyTree) -> tuple[PyTree, PyTree]:
+        (xs, guess, adjoint_guess, probe_points), (shared, state, probe_progress) = split, shared
+        body, layout = self.traced.body, self.layout
+        shared, state, xs = (
+            [vary(x, like.manual_axis_type.varying) for x, like in zip(*pair, strict=False)]
+            for pair in zip((shared, state, xs), body.input_types, strict=True)
+        )
+        shared, long_steps = [*shared, *ring.share(self.traced.closure)], {}
+        if layout.forward.spacing or layout.adjoint.spacing:
+            plans = (x for x in (layout.forward, layout.adjoint) if x.spacing)
+            rules = [rule for plan in plans for rule in plan.method._coarse_rules()]
+            long_steps, shared = self.step.long_steps(body, shared, rules)
+        if ring.axis in varying_axes(state):
+            # Where the body itself marks a value as varying, its gradient is a sum over the
+            # devices, which those that wait or hold padding would spoil.
+            step = body.bind(shared)
+            types = body.input_types._replace(shared=types_of(shared))
+            body, closure = Body.trace(lambda _, state, xs: step(state, xs), types)
+            shared = [*shared, *closure]
+        loop = Loop(
+            body,
+            self.workload.depth,
+            layout.padded_depth // ring.size,
+            ring.reversed() if self.reverse else ring,
+            layout.forward,
+            layout.adjoint,
+            weights=len(xs),
+            uneven=self.step.uneven,
+            unroll=self.unroll,
+            long_steps=long_steps,
+            stride=layout.stride,
+            microbatches=layout.microbatches,
+        )
+        probe = probe_progress and Report(probe_points, probe_progress)
+        others = vary((guess, adjoint_guess, probe), varying_axes(state))
+        results, report = run_loop(loop, Inputs(Operands(shared, state, xs), *others))
+        points, progress = report or (None, None)
+        return (results.ys, points), (results.state, progress)
+
+
+def solution_of(
+    final: PyTree, progress: Progress, points: Leaves | None, spacing: int, depth: int
+) -> Solution:
+    iterations, status = progress.iterations.astype(jnp.int32), progress.status.astype(jnp.int32)
+    residuals = progress.residuals
+    if slots := residuals.shape[-1]:
+        residuals = jnp.where(indices(slots) < iterations, residuals, unmeasured())
+    facts = iterations, residuals, progress.residual, progress.converged
+    return Solution(final, None, *facts, points, spacing, depth, status)

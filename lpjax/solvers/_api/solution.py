@@ -1,0 +1,52 @@
+"""The result of a solve."""
+
+import dataclasses
+
+import jax
+import numpy as np
+from jax import Array
+
+from lpjax.solvers._api import display
+from lpjax.solvers._core.status import Status
+from lpjax.solvers._trees import Leaves, PyTree
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, repr=False)
+class Solution:
+    """The output of the layers, with the evidence for it. It is a pytree.
+
+    Attributes:
+        final: the state after the last layer.
+        states: every state on a leading axis of length `depth + 1`, `u0` first; None unless
+            `save_states` was set.
+        iterations: the number of iterations run; 0 for a serial solve.
+        residuals: the residual after each iteration, and NaN past the last.
+        residual: the residual that the iteration ended with, which is that of the first guess
+            if it needed none; 0 for a serial solve.
+        converged: whether the iteration met its tolerance by itself. If not, the result is still
+            exact unless the solver has `on_failure="ignore"`.
+        status: a `Status`, as an integer array: how the solve ended, and why it was serial if it
+            was. `reason` says that in words.
+    """
+
+    final: PyTree
+    states: PyTree | None
+    iterations: Array
+    residuals: Array
+    residual: Array
+    converged: Array
+    # For warm starts: every `_spacing`-th state, in the network's order.
+    _points: Leaves | None
+    _spacing: int = dataclasses.field(metadata={"static": True})
+    _depth: int = dataclasses.field(metadata={"static": True})
+    status: Array = None  # type: ignore[assignment]
+    _ys: PyTree = None
+
+    @property
+    def reason(self) -> str:
+        """The status in plain words. Under `vmap`, that of each kind of outcome among the members."""
+        return " ".join(Status(code).reason for code in np.unique(self.status))
+
+    def __repr__(self) -> str:
+        return display.solution_text(self)

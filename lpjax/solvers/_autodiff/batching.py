@@ -1,0 +1,123 @@
+"""A loop under `vmap`."""
+
+from typing import Any
+
+import jax
+from jax import Array
+from jax.extend import core
+
+from lpjax.solvers._autodiff.primitive import Call, Map, run_loop
+from lpjax.solvers._core.loop import Inputs, Outputs
+from lpjax.solvers._core.status import Progress, Report
+from lpjax.solvers._methods.run import run_plainly
+from lpjax.solvers._programs import jaxprs
+from lpjax.solvers._programs.body import Body, Operands, Results
+from lpjax.solvers._trees import Leaves, PyTree, row_types, types_of
+
+Axes = list[int | None]
+
+
+def batch(axis: Any, leaves: Leaves, dims: Axes, *, call: Call, **_: Any) -> tuple[Leaves, Axes]:
+    if all(dim is None for dim in dims) and axis.name not in call.loop.body.hazards.axes:
+        return call.bind(*leaves), [None] * len(call.types)
+    if call.loop.adjoint is None:
+        return _deferred(axis, leaves, dims, call)
+    outputs, out_dims = _of_batched_body(axis, call, *map(call.inputs.unflatten, (leaves, dims)))
+    return jax.tree.leaves(outputs), call.outputs.flatten_up_to(out_dims)
+
+
+def _batched_axes(axis: Any, function: Any, in_axes: PyTree, *types: PyTree) -> PyTree:
+    """The axis that `vmap` leaves each result with, or None."""
+    found = []
+
+    def look(*arguments: PyTree) -> None:
+        found.append(jax.tree.map(lambda x: getattr(x, "batch_dim", None), function(*arguments)))
+
+    jaxprs.trace(jax.vmap(look, in_axes, 0, axis.name, axis.size, axis.spmd_name), *types)
+    return found[0]
+
+
+def _deferred(axis: Any, leaves: Leaves, dims: Axes, call: Call) -> tuple[Leaves, Axes]:
+    """Part of a derivative is mapped as it is, which gives each member its own."""
+    out_dims = _batched_axes(axis, call.by(run_plainly), tuple(dims), *leaves)
+    if call.loop.plan.spacing:
+        results, report = call.outputs.unflatten(out_dims)
+        if any(dim is not None for dim in jax.tree.leaves(call.inputs.unflatten(dims).guess)):
+            results = jax.tree.map(lambda dim: dim or 0, results, is_leaf=lambda x: x is None)
+        report = jax.tree.map(lambda _: 0, report, is_leaf=lambda x: x is None)
+        out_dims = call.outputs.flatten_up_to(Outputs(results, report))
+    types = tuple(
+        x if dim is None else core.unmapped_aval(axis.size, dim, x, axis.explicit_mesh_axis)
+        for x, dim in zip(call.types, out_dims, strict=True)
+    )
+    mapping = Map(tuple(dims), tuple(out_dims), axis.size, axis.name, axis.spmd_name)
+    return call._replace(types=types, maps=(*call.maps, mapping)).bind(*leaves), out_dims
+
+
+def _of_batched_body(
+    axis: Any, call: Call, inputs: Inputs, dims: Inputs
+) -> tuple[Outputs, Outputs]:
+    """As in `lax.scan` the body is batched, so a shared weight gets one gradient for all members."""
+    loop, stacked = call.loop, int(call.loop.microbatches > 1)
+    assert loop.adjoint is not None
+    iterates = bool(loop.plan.spacing or loop.adjoint.spacing)
+    shared, state, xs = ([None if dim is None else 0 for dim in group] for group in dims.operands)
+    if jax.tree.leaves(dims.guess):
+        state = [0] * len(state)
+
+    def move(leaves: Leaves, sources: Axes, wanted: Axes, place: int) -> Leaves:
+        def one(x: Array, source: int | None, axis_wanted: int | None) -> Array:
+            if axis_wanted is None or source == place:
+                return x
+            return jax.vmap(lambda x: x, source, place, axis_size=axis.size)(x)
+
+        return list(map(one, leaves, sources, wanted))
+
+    def operands_with(state: Axes) -> tuple[Operands, Operands]:
+        wanted, places = (shared, state, xs), (0, stacked, 1)
+        operands = Operands(*map(move, inputs.operands, dims.operands, wanted, places))
+        state_types = (row_types if stacked else types_of)(operands.state)
+        return operands, Operands(types_of(operands.shared), state_types, row_types(operands.xs))
+
+    while True:
+        found = _batched_axes(axis, loop.body, (shared, state, xs), *operands_with(state)[1])
+        after, ys, _ = jax.tree.map(lambda _: 0, found)
+        if (reached := [a if b is None else b for a, b in zip(state, after, strict=True)]) == state:
+            break
+        state = reached
+
+    # An iteration judges each member by its whole state.
+    inner_state, inner_ys = ([0] * len(axes) if iterates else axes for axes in (state, ys))
+    operands, types = operands_with(inner_state)
+
+    def batched(body: Body, ys: Axes, *span: Any) -> Body:
+        in_axes = shared, inner_state, [None] * len(span) + xs
+        mapped = jax.vmap(
+            body, in_axes, Results(inner_state, ys, []), axis.name, axis.size, axis.spmd_name
+        )
+        return Body.trace(mapped, types._replace(xs=[*span, *types.xs]))[0]
+
+    loop = loop.replace(
+        body=batched(loop.body, inner_ys),
+        long_steps={k: batched(x, [], x.input_types.xs[0]) for k, x in loop.long_steps.items()},
+        members=(axis.size, *loop.members) if iterates else (),
+    )
+    guess = inputs.guess and move(inputs.guess, dims.guess or [], inner_state, 1)
+    results, report = run_loop(loop, Inputs(operands, guess))
+
+    def settle(leaves: Leaves, wanted: Axes, place: int) -> tuple[Leaves, Axes]:
+        pairs = zip(leaves, wanted, strict=True)
+        leaves = [
+            jax.lax.index_in_dim(x, 0, place, False) if iterates and a is None else x
+            for x, a in pairs
+        ]
+        return leaves, [None if a is None else place for a in wanted]
+
+    (final, final_dims), (outputs, output_dims) = (
+        settle(results.state, state, stacked),
+        settle(results.ys, ys, 1 + stacked),
+    )
+    report_dims: Any = report and Report([1] * len(state), Progress(0, 0, 0, 0))  # type: ignore[arg-type]
+    return Outputs(Results(final, outputs, []), report), Outputs(
+        Results(final_dims, output_dims, []), report_dims
+    )

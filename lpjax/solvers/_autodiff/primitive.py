@@ -1,0 +1,96 @@
+"""A loop stays one operation until it is compiled, so that JAX transforms it as a whole.
+
+Its derivatives are then loops of their own, and never pass through the iterations that solve it.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+from jax import Array
+from jax.extend import core
+from jax.interpreters import mlir
+
+from lpjax.solvers._core.loop import Inputs, Loop, Outputs
+from lpjax.solvers._methods.run import blank_outputs, run_as_planned, run_plainly
+from lpjax.solvers._programs import jaxprs
+from lpjax.solvers._programs.caching import call_compiled
+from lpjax.solvers._trees import Leaves
+from lpjax.solvers._tuning.cpu import with_cpu_kernels
+
+OnLeaves = Callable[..., Leaves]
+
+
+class Map(NamedTuple):
+    """A `vmap` that is applied when the loop is compiled."""
+
+    in_axes: tuple[int | None, ...]
+    out_axes: tuple[int | None, ...]
+    size: int
+    name: Any
+    spmd_name: Any
+
+    def __call__(self, function: OnLeaves) -> OnLeaves:
+        def mapped(*leaves: Array) -> Leaves:
+            # A loop that runs until every member has converged batches all that it carries.
+            out_axes = [axis or 0 for axis in self.out_axes]
+            results = jax.vmap(
+                function, self.in_axes, out_axes, self.name, self.size, self.spmd_name
+            )
+            pairs = zip(results(*leaves), self.out_axes, strict=True)
+            return [x[0] if axis is None else x for x, axis in pairs]
+
+        return mapped
+
+
+class Call(NamedTuple):
+    """The parameters of the primitive, whose arguments and results are flat."""
+
+    loop: Loop
+    inputs: Any  # tree structures
+    outputs: Any
+    types: tuple[Any, ...]  # of the results
+    maps: tuple[Map, ...] = ()
+
+    def bind(self, *leaves: Array) -> Leaves:
+        # JAX, and our own analyses of an enclosing body, look for programs among the parameters.
+        body = {"jaxpr": self.loop.body.jaxpr, "length": self.loop.length}
+        return loop_p.bind(*leaves, call=self, **body)
+
+    def by(self, run: Callable[[Loop, Inputs], Outputs]) -> OnLeaves:
+        def function(*leaves: Array) -> Leaves:
+            return jax.tree.leaves(run(self.loop, self.inputs.unflatten(leaves)))
+
+        return functools.reduce(lambda inner, each: each(inner), self.maps, function)
+
+    def __repr__(self) -> str:
+        return f"{'adjoint ' * self.loop.is_adjoint}{type(self.loop.plan.method).__name__}"
+
+
+def run_loop(loop: Loop, inputs: Inputs) -> Outputs:
+    if loop.body.hazards.effects:
+        return run_plainly(loop, inputs)
+    leaves, tree = jax.tree.flatten(inputs)
+    blank, _, shapes = jaxprs.trace(functools.partial(blank_outputs, loop), inputs)
+    call = Call(loop, tree, jax.tree.structure(shapes), tuple(x.aval for x in blank.outvars))
+    return call.outputs.unflatten(call.bind(*leaves))
+
+
+def _implementation(platform: str | None, *leaves: Array, call: Call, **_: Any) -> Leaves:
+    function = call.by(run_as_planned)
+    return with_cpu_kernels(function, *leaves) if platform == "cpu" else function(*leaves)
+
+
+def _eager(*leaves: Array, call: Call, **_: Any) -> Leaves:
+    function = functools.partial(_implementation, jax.default_backend(), call=call)
+    return call_compiled(function, call, *leaves)
+
+
+loop_p = core.Primitive("lpjax_loop")
+loop_p.multiple_results = True
+loop_p.def_impl(_eager)
+loop_p.def_abstract_eval(lambda *_, call, **__: call.types)
+for _platform in (None, "cpu"):
+    _lowering = mlir.lower_fun(functools.partial(_implementation, _platform))
+    mlir.register_lowering(loop_p, _lowering, platform=_platform)

@@ -1,0 +1,51 @@
+"""Forward mode."""
+
+import dataclasses
+
+import jax
+
+from lpjax._linear import Sparse
+from lpjax.solvers._autodiff.linearise import picked, present
+from lpjax.solvers._autodiff.primitive import run_loop
+from lpjax.solvers._autodiff.recording import Record, Recording
+from lpjax.solvers._core.loop import Inputs
+from lpjax.solvers._programs.body import Operands, Results, flat
+from lpjax.solvers._trees import cut, spread, zeros_like
+
+
+def push(recording: Recording, record: Record, given: Sparse) -> Sparse:
+    """The tangents of the final state and the `ys`, from those of the operands."""
+    loop, linear = recording.loop, recording.linear
+    shared, state, xs = record.operands
+    given_tangents = picked(Operands(*cut(given, *map(len, linear.moving))[:3]), linear.moving)
+    tangents = Operands(
+        *(
+            [zeros_like(x) if t is None else t for x, t in zip(*pair, strict=True)]
+            for pair in zip(
+                picked(Operands(shared[: len(linear.moving.shared)], state, xs), linear.moving),
+                given_tangents,
+                strict=True,
+            )
+        )
+    )
+    changes = Results(*map(present, linear.changes))
+    if loop.plan.spacing and loop.stride == 1 and tangents.state:
+        # The tangents are a chain of their own, which the forward pass's solver solves.
+        def derive(step: object, at: list, vector: list) -> list:
+            return jax.jvp(step, (at,), (vector,))[1]  # type: ignore[arg-type]
+
+        body, tape = linear.tangent(recording.tape), recording.tapes(shared, xs, record.stored)
+        long_steps, shared = recording.long_steps(
+            loop.plan, shared + tangents.shared, linear.moving.state, derive
+        )
+        loop = loop.replace(body=body, long_steps=long_steps, is_affine=True)
+        operands = Operands(shared, tangents.state, xs + tape + tangents.xs)
+    else:
+        # Repeating the steps beside their tangents needs no tape.
+        inputs = Operands(*map(list.__add__, linear.inputs, linear.tangents))
+        body = linear.cut(inputs, changes._replace(state=linear.outputs.state + changes.state))
+        operands = Operands(*map(list.__add__, record.operands, tangents))
+        plan = dataclasses.replace(loop.plan, spacing=0)
+        loop = loop.replace(body=body, plan=plan, long_steps={}, weights=len(operands.xs))
+    final, ys, _ = run_loop(loop, Inputs(operands)).results
+    return spread(flat(linear.changes), final[len(final) - len(changes.state) :] + ys)

@@ -1,0 +1,165 @@
+"""A chain is what a solver solves: `u[i + 1] = step(i, u[i])`, one block of it on each device.
+
+The forward pass and the passes of a derivative are all chains. Steps are addressed by index, so a
+pass that runs backward needs no reversed copy of anything.
+"""
+
+import copy
+import functools
+from collections.abc import Callable, Hashable
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from lpjax.solvers._core.loop import Loop
+from lpjax.solvers._programs.body import Operands, Results
+from lpjax.solvers._trees import (
+    Index,
+    Leaves,
+    PyTree,
+    indices,
+    prepend,
+    row,
+    rows,
+    select,
+    zeros_of,
+)
+
+Advance = Callable[[Index, Leaves], Leaves]
+
+
+def repeat(advance: Advance, first: Index, count: int, state: Leaves) -> Leaves:
+    """Take `count` steps from step `first` on."""
+    if count <= 1:
+        return advance(first, state) if count else state
+    return lax.fori_loop(0, count, lambda j, u: advance(first + jnp.int32(j), u), state)
+
+
+class Chain:
+    """The steps that an `Iterative` solver is given. A state is a flat list of arrays.
+
+    With a mesh, a chain is one device's block, and its methods exchange what they need. It ends
+    in steps that do nothing, so that all its intervals have the same length.
+
+    Attributes:
+        start: the state before the first step.
+        length: the number of steps on this device.
+        intervals: the number of intervals on this device.
+        depth: the number of real steps on all devices together.
+        affine: whether each step is known to be affine in the state, as in most gradients.
+    """
+
+    def __init__(self, loop: Loop, operands: Operands, guarded: bool = False) -> None:
+        self.loop, self.ring = loop, loop.ring
+        self.length, self.depth, self.affine = loop.length, loop.depth, loop.is_affine
+        self.intervals = loop.length // (loop.plan.spacing or loop.length)
+        self.shared, self.start, self.xs = operands
+        hazards = loop.body.hazards
+        # A guarded chain never evaluates a step whose result it would discard.
+        self.guarded = guarded or hazards.needs_true_states
+        self.vectorize = loop.plan.vectorize and hazards.batchable and not self.guarded
+        self.apply = loop.body.bind(self.shared)
+        self._advance = loop.body.state_only().bind(self.shared) if not self.guarded else self.apply
+
+    def step(self, i: Index, state: Leaves) -> Leaves:
+        """The state after step `i`."""
+        return self.only_if(self.is_real(i), lambda: self.step_with(self.inputs(i), state), state)
+
+    def cross(self, interval: Index, state: Leaves) -> Leaves:
+        """The state after all the steps of one interval."""
+        count = self.length // self.intervals
+        return repeat(self.step, interval * count, count, state)
+
+    def relax(self, points: Leaves) -> Leaves:
+        """The state that each interval ends at, if it starts from the point before it."""
+        return self.each_interval(self.cross, points)
+
+    def each_interval(self, function: Callable[[Index, Leaves], PyTree], points: Leaves) -> PyTree:
+        """`function(i, state before interval i)`, for every interval independently, stacked."""
+        incoming, count = self.incoming(points), len(points[0])
+        if self.vectorize:
+            return jax.vmap(function)(indices(count), left_ends(incoming, points))
+        return lax.map(lambda i: function(i, left_end(incoming, points, i)), indices(count))
+
+    def in_order(self, advance: Advance) -> Leaves:
+        """The points that `advance(i, state)` reaches, interval after interval, from the start."""
+
+        def sweep(state: Leaves) -> tuple[Leaves, Leaves]:
+            return lax.scan(lambda u, i: (advance(i, u),) * 2, state, indices(self.intervals))
+
+        return sweep(self.relay(lambda state: sweep(state)[0]))[1]
+
+    def incoming(self, points: Leaves) -> Leaves:
+        """The state before this device's block, given the states after each of its intervals."""
+        return self.ring.from_previous(row(points, len(points[0]) - 1), self.start)
+
+    # What follows serves lpjax's own methods.
+
+    run_length = 1  # the steps in each `run`
+
+    def runs(self) -> Leaves:
+        """The inputs of the last sweep, with a row for each run."""
+        return self.xs
+
+    def run(self, j: Index, state: Leaves, xs: Leaves) -> Results:
+        """Run `j` of the last sweep, which also computes what the pass is for."""
+        return self.visit(j, state, xs)
+
+    def visit(self, i: Index, state: Leaves, xs: Leaves) -> Results:
+        if (real := self.is_real(i)) is True:
+            return self.apply(state, xs)
+        nothing = zeros_of(self.loop.body.output_types)._replace(state=state)
+        return self.only_if(real, lambda: self.apply(state, xs), nothing)
+
+    def inputs(self, i: Index) -> Leaves:
+        return row(self.xs, self.first_row(i))
+
+    def all_inputs(self) -> Leaves:
+        """All that `step_with` reads, with a row for each step."""
+        return self.xs
+
+    def step_with(self, xs: Leaves, state: Leaves) -> Leaves:
+        """The step with these inputs, as well as it can be taken on its own."""
+        return self._advance(state, xs).state
+
+    def long_step(self, rule: Hashable) -> Callable[[int, Leaves, Leaves], Leaves]:
+        """`(span, xs, state)`: one step in place of `span`. See `Loop.long_steps`."""
+        body = self.loop.long_steps[rule]
+        step, dtype = body.bind(self.shared), body.input_types.xs[0].dtype
+        return lambda span, xs, state: step(state, [jnp.asarray(span, dtype), *xs]).state
+
+    def only_if(self, wanted: Array | bool, compute: Callable[[], Any], otherwise: Any) -> Any:
+        if self.guarded and wanted is not True:
+            return lax.cond(wanted, compute, lambda: otherwise)
+        return select(wanted, compute(), otherwise)
+
+    @functools.cached_property
+    def last_device(self) -> int:
+        """The position of the last device with real steps."""
+        return (self.depth - 1) // self.length
+
+    def relay(self, sweep: Callable[[Leaves], Leaves]) -> Leaves:
+        """The state before this block, when each device in turn applies `sweep` to its own."""
+        return self.ring.relay(sweep, self.start, self.last_device)
+
+    def is_real(self, i: Index) -> Array | bool:
+        return self.loop.padding == 0 or self.ring.position * self.length + i < self.depth
+
+    def first_row(self, i: Index, span: int = 1) -> Index:
+        """The lowest row of the inputs of steps `i * span` to `(i + 1) * span`."""
+        return self.length - (i + 1) * span if self.ring.backward else i * span
+
+    def replace(self, **attributes: Any) -> Self:
+        other = copy.copy(self)
+        vars(other).update(attributes)
+        return other
+
+
+def left_end(incoming: Leaves, points: Leaves, i: Index) -> Leaves:
+    return select(i == 0, incoming, row(points, jnp.maximum(i - 1, 0)))
+
+
+def left_ends(incoming: Leaves, points: Leaves) -> Leaves:
+    return prepend(incoming, rows(points, slice(-1)))

@@ -1,0 +1,114 @@
+"""One pass by an iterative solver: its first guess, its loop, its fallback and its last sweep."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from lpjax._varying import vary, varying_axes
+from lpjax.solvers._core.chain import Chain, left_end
+from lpjax.solvers._core.interface import Iterative
+from lpjax.solvers._core.loop import Outputs
+from lpjax.solvers._core.residual import real_points, residual
+from lpjax.solvers._core.status import Progress, Report
+from lpjax.solvers._core.stopping import Iteration, for_members
+from lpjax.solvers._core.sweep import last_sweep
+from lpjax.solvers._trees import Leaves, flipped, indices, row, select, select_rows, zeros_like
+
+
+def solve_iteratively(solver: Iterative, chain: Chain, guess: Leaves | None) -> Outputs:
+    backward = chain.ring.backward
+    # Only the iterations round their messages. The fallback and the last sweep do not.
+    ring = dataclasses.replace(chain.ring, wire=solver.border if chain.ring.size > 1 else None)
+    iteration = Iteration(solver, chain.replace(ring=ring))
+    iterate = solver.start(iteration.prepared, flipped(guess, backward))
+    results = unimproved = None
+    if solver.check == "during":
+        points, unimproved, progress = iteration.check_during(iterate)
+    elif iteration.has_tolerance:
+        points, progress = iteration.check_after(iterate)
+    else:
+        points, sizes = iteration.run_all(iterate)
+        if solver.on_failure == "ignore" and not solver.final_relaxation:
+            # These points are kept whatever their residual, so the last sweep can measure it.
+            results = last_sweep(chain, chain.incoming(points), points)
+            size = residual(chain, solver._norm(), points, results.state)
+        else:
+            size = iteration.measure(points, iteration.chain.relax(points))
+        history = jnp.moveaxis(jnp.concatenate([sizes, size[None]])[1:], 0, -1)
+        progress = iteration.progress(solver.max_iterations, size, size == 0, history)
+
+    if solver.final_relaxation:
+        points = iteration.chain.relax(points)
+    if solver.on_failure == "serial":
+        points = _finish_serially(chain, points, progress.converged)
+    elif solver.on_failure == "raise":
+        points, progress = _raise_unless_converged(chain, points, progress)
+    results = results or last_sweep(chain, chain.incoming(points), points)
+    if solver.lagged_gradient and chain.loop.is_adjoint and unimproved:
+        results = results._replace(ys=_lagged(chain, results.ys, unimproved))
+    results = results._replace(state=_final_state(chain, points))
+    points = select_rows(real_points(chain), points, zeros_like(chain.start))
+    return Outputs(results, Report(flipped(points, backward), chain.ring.only_at(0, progress)))
+
+
+def _finish_serially(chain: Chain, points: Leaves, converged: Array) -> Leaves:
+    def exact(_: Array, points: Leaves) -> Leaves:
+        return for_members(~converged, chain.in_order(chain.cross), points, axis=1)
+
+    return _unless(converged.all(), exact, points)
+
+
+def _raise_unless_converged(
+    chain: Chain, points: Leaves, progress: Progress
+) -> tuple[Leaves, Progress]:
+    name = type(chain.loop.plan.method).__name__
+    which = "adjoint" if chain.loop.is_adjoint else "forward"
+
+    def complain(converged: Any, size: Any, iterations: Any) -> Any:
+        if not converged:
+            raise RuntimeError(
+                f"{name} did not converge: the {which} residual is {np.max(size):.3g} after "
+                f"{np.max(iterations)} cycles. Raise max_iterations or rtol, or use "
+                "on_failure='serial' to finish such solves exactly."
+            )
+        return np.bool_(True)
+
+    def check(converged: Array, _: Array) -> Array:
+        flag = jax.ShapeDtypeStruct((), jnp.bool_)
+        facts = (converged, progress.residual, progress.iterations)
+        passed = jax.pure_callback(complain, flag, *facts, vmap_method="sequential")
+        return vary(passed, varying_axes(converged))
+
+    passed = _unless(progress.converged.all(), check, progress.converged.all())
+    # Every result depends on the check, so that the compiler cannot drop it.
+    return select(passed, (points, progress), zeros_like((points, progress)))
+
+
+def _unless(converged: Array, recover: Callable[[Array, Any], Any], value: Any) -> Any:
+    # A loop of zero or one trips: under vmap, a `cond` would run the recovery every time.
+    def once(carry: tuple[Array, Any]) -> tuple[Array, Any]:
+        return jnp.ones_like(carry[0]), recover(*carry)
+
+    return lax.while_loop(lambda carry: ~carry[0], once, (converged, value))[1]
+
+
+def _lagged(chain: Chain, gradients: Leaves, earlier: Leaves) -> Leaves:
+    """`gradients`, with those of each interval's last step taken from `earlier` points."""
+    lagged = last_sweep(chain, chain.incoming(earlier), earlier).ys
+    is_last = (indices(chain.length) + 1) % chain.loop.plan.spacing == 0
+    return jax.vmap(select)(flipped(is_last, chain.ring.backward), lagged, gradients)
+
+
+def _final_state(chain: Chain, points: Leaves) -> Leaves:
+    """The last point, or the state that the steps left over after it lead to."""
+    spacing = chain.loop.plan.spacing
+    device, interval = divmod((chain.depth - 1) // spacing, chain.intervals)
+    if chain.depth % spacing == 0:
+        return chain.ring.only_at(device, row(points, interval))
+    start = left_end(chain.incoming(points), points, interval)
+    return chain.ring.only_at(device, chain.cross(interval, start))

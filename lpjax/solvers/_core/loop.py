@@ -1,0 +1,99 @@
+"""All that is known about one pass through the steps before it runs."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Hashable, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from lpjax.solvers._core.status import Report, Status
+from lpjax.solvers._devices.ring import Ring
+from lpjax.solvers._programs.body import Body, Operands, Results
+from lpjax.solvers._programs.caching import ByContent
+from lpjax.solvers._trees import Leaves
+
+if TYPE_CHECKING:
+    from lpjax.solvers._core.interface import Method
+
+
+@dataclasses.dataclass(frozen=True)
+class Pass:
+    """How one pass is to be solved.
+
+    Attributes:
+        vectorize: run independent steps in one `vmap` rather than one after another.
+        spacing: the steps from one point of the iteration to the next; 0 if it does not iterate.
+        status: its outcome if it does not iterate.
+    """
+
+    method: Method
+    vectorize: bool
+    spacing: int = 0
+    status: Status = Status.EXACT
+
+
+class Inputs(NamedTuple):
+    """The arrays of a loop. Guesses are points in the order of the rows.
+
+    A backward pass can return nothing but cotangents, so it hands its `Report` back as the
+    cotangent of `probe`, which is otherwise unused.
+    """
+
+    operands: Operands
+    guess: Leaves | None = None
+    adjoint_guess: Leaves | None = None
+    probe: Report | None = None
+
+
+class Outputs(NamedTuple):
+    """The final state and the progress are shares, which add up over the devices."""
+
+    results: Results
+    report: Report | None  # None unless the pass iterates
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Loop(ByContent):
+    """One device's block of a pass. Padding follows the real steps, and does nothing.
+
+    Attributes:
+        depth: the real steps on all devices together.
+        length: the steps on each device, padding included.
+        adjoint: how to solve its backward pass; None if it is itself part of a derivative.
+        weights: this many leading `xs` are the caller's. A derivative appends others.
+        uneven: the last of the weights is the step's size.
+        long_steps: for coarse levels, bodies whose first input is the number of steps that they
+            stand for. The one at None is made of the body, and the others of the caller's rules.
+        stride: the backward pass is given one state in this many, and recomputes the others.
+        keeps_states: those states follow the `ys`.
+        replay: for such a backward pass, the forward step, whose `ys` are its tape.
+        members: the leading axes of every leaf of the state that come from a `vmap`. Each member
+            converges or fails on its own.
+        microbatches: if above 1, the state is a stack of this many, and so is each row of the
+            `ys` and of the `xs` after the weights. The `ys` of an adjoint are summed instead.
+    """
+
+    body: Body
+    depth: int
+    length: int
+    ring: Ring
+    plan: Pass
+    adjoint: Pass | None
+    weights: int
+    uneven: bool = False
+    unroll: int | bool = 1
+    long_steps: Mapping[Hashable, Body] = dataclasses.field(default_factory=dict)
+    stride: int = 1
+    keeps_states: bool = False
+    replay: Body | None = None
+    is_adjoint: bool = False
+    is_affine: bool = False
+    members: tuple[int, ...] = ()
+    microbatches: int = 1
+
+    @property
+    def padding(self) -> int:
+        return self.length * self.ring.size - self.depth
+
+    def replace(self, **changes: Any) -> Loop:
+        return dataclasses.replace(self, **changes)

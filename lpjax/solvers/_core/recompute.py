@@ -1,0 +1,120 @@
+"""Chains that save memory: the forward pass keeps few states, and the adjoint recomputes others."""
+
+import jax.numpy as jnp
+from jax import lax
+
+from lpjax.solvers._core.chain import Chain, repeat
+from lpjax.solvers._core.loop import Loop
+from lpjax.solvers._programs.body import Operands, Results
+from lpjax.solvers._trees import (
+    Index,
+    Leaves,
+    PyTree,
+    add,
+    cut,
+    flipped,
+    indices,
+    row,
+    split_leading,
+    zeros_of,
+)
+
+# Up to this many steps are recomputed in straight-line code, which needs no buffers.
+LONGEST_UNROLLED_RUN = 8
+
+
+class KeepingChain(Chain):
+    """Follows the `ys` of each run of steps with one state."""
+
+    def __init__(self, loop: Loop, operands: Operands, guarded: bool) -> None:
+        super().__init__(loop, operands, guarded)
+        self.run_length = loop.stride
+
+    def runs(self) -> Leaves:
+        # Differentiating a step that indexes all the inputs would take quadratic time.
+        return split_leading(self.xs, self.length // self.run_length) if self.guarded else []
+
+    def run(self, j: Index, state: Leaves, xs: Leaves) -> Results:
+        # The adjoint counts its runs from the other end, so it needs the states at this offset.
+        stride, offset, backward = self.run_length, self.depth % self.run_length, self.ring.backward
+
+        def visit(u: Leaves, k: Index) -> tuple[Leaves, Leaves]:
+            i = j * stride + k
+            inputs = row(xs, stride - 1 - k if backward else k) if xs else self.inputs(i)
+            return self.visit(i, u, inputs)[:2]
+
+        if offset == 0:
+            kept, (state, ys) = state, lax.scan(visit, state, indices(stride))
+        else:
+            kept, early = lax.scan(visit, state, indices(offset))
+            state, late = lax.scan(visit, kept, offset + indices(stride - offset))
+            ys = [jnp.concatenate(parts) for parts in zip(early, late, strict=True)]
+        return Results(state, [*flipped(ys, backward), *(x[None] for x in kept)], [])
+
+
+class ReplayingChain(Chain):
+    """An adjoint that replays each run of forward steps just before it reverses them.
+
+    In its `xs` the kept states follow the weights, where its body expects a tape.
+    """
+
+    def __init__(self, loop: Loop, operands: Operands, guarded: bool) -> None:
+        super().__init__(loop, operands, guarded)
+        assert loop.replay is not None
+        self.run_length = loop.stride
+        self._replay, self._tape = loop.replay.bind(self.shared), loop.replay.output_types.ys
+        self._counts = loop.weights, len(loop.replay.inputs.state)
+        self._rough_step = self.long_step(None) if loop.long_steps else None
+
+    def cross(self, interval: Index, state: Leaves) -> Leaves:
+        count, runs = self.length // self.intervals // self.run_length, self.runs()
+
+        def advance(j: Index, u: Leaves) -> Leaves:
+            return self.run(j, u, row(runs, self.first_row(j, self.run_length) // self.run_length))[
+                0
+            ]
+
+        return repeat(advance, interval * count, count, state)
+
+    def runs(self) -> Leaves:
+        return split_leading(self.xs, self.length // self.run_length)
+
+    def run(self, j: Index, state: Leaves, xs: Leaves) -> Results:
+        weights, kept, cotangents = cut(xs, *self._counts)
+
+        def replay(u: Leaves, step: PyTree) -> tuple[Leaves, Leaves]:
+            i, weights = step
+            nothing = u, zeros_of(self._tape)
+            return self.only_if(self.is_real(i), lambda: self._replay(u, weights)[:2], nothing)
+
+        def reverse(carry: PyTree, step: PyTree) -> tuple[PyTree, Leaves]:
+            state, ys, sums = self.visit(step[0], carry[0], step[1])
+            return (state, add(carry[1], sums)), ys
+
+        backward, unroll = self.ring.backward, self.run_length <= LONGEST_UNROLLED_RUN
+        steps = j * self.run_length + flipped(indices(self.run_length), backward)
+        _, tape = lax.scan(
+            replay, row(kept, 0), (steps, weights), reverse=not backward, unroll=unroll
+        )
+        start, inputs = (state, zeros_of(self.loop.body.output_types.sums)), weights + tape
+        (state, sums), ys = lax.scan(
+            reverse, start, (steps, inputs + cotangents), reverse=backward, unroll=unroll
+        )
+        return Results(state, ys, sums)
+
+    def inputs(self, i: Index) -> Leaves:
+        weights, kept, _ = cut(self.xs, *self._counts)
+        return row(weights, self.first_row(i)) + row(kept, self.first_row(i) // self.run_length)
+
+    def all_inputs(self) -> Leaves:
+        weights, kept, _ = cut(self.xs, *self._counts)
+        return weights + [x.repeat(self.run_length, 0) for x in kept]
+
+    def step_with(self, xs: Leaves, state: Leaves) -> Leaves:
+        assert self._rough_step is not None
+        return self._rough_step(1, xs, state)
+
+
+def chain_of(loop: Loop, operands: Operands, guarded: bool = False) -> Chain:
+    kind = ReplayingChain if loop.replay else KeepingChain if loop.keeps_states else Chain
+    return kind(loop, operands, guarded)

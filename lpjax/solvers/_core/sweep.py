@@ -1,0 +1,99 @@
+"""The last sweep of a pass, which computes its outputs. The serial solve is this sweep alone."""
+
+from collections.abc import Callable
+
+import jax
+from jax import lax
+
+from lpjax.solvers._core.chain import Chain, left_end, left_ends
+from lpjax.solvers._programs.body import Results
+from lpjax.solvers._programs.summing import vmap_and_sum
+from lpjax.solvers._trees import (
+    Index,
+    Leaves,
+    PyTree,
+    add,
+    flipped,
+    indices,
+    merge_leading,
+    row,
+    select,
+    select_rows,
+    set_row,
+    zeros_like,
+    zeros_of,
+)
+
+Run = Callable[[Index, Leaves, Leaves], Results]
+
+
+def solve_serially(chain: Chain) -> Results:
+    incoming = chain.relay(lambda state: last_sweep(chain, state).state)
+    results = last_sweep(chain, incoming)
+    return results._replace(state=chain.ring.only_at(chain.last_device, results.state))
+
+
+def last_sweep(chain: Chain, incoming: Leaves, points: Leaves | None = None) -> Results:
+    """Sweep this device's block from `incoming`. Outputs are in the order of the rows.
+
+    With `points`, each interval starts from the point before it, and the state that is returned
+    is a stack of their ends.
+    """
+    loop, backward = chain.loop, chain.ring.backward
+    types = loop.body.output_types
+    if loop.is_adjoint and chain.vectorize:
+        # The loop holds only what is sequential, and the gradients are formed at once afterwards.
+        def note_state(i: Index, state: Leaves, _: Leaves) -> Results:
+            return Results(chain.step(i, state), state, [])
+
+        end, states, _ = _walk(chain, note_state, [], [], incoming, points)
+        real = chain.is_real(flipped(indices(chain.length), backward))
+        ys, sums = vmap_and_sum(lambda *row: chain.apply(*row)[1:], real, states, chain.xs)
+        return Results(end, select_rows(real, ys, zeros_of(types.ys)), sums)
+    if points and loop.keeps_states and not types.ys and chain.depth % loop.stride == 0:
+        # The points are the states to keep, and the sweep is left to those who read its ends.
+        return Results(chain.relax(points), flipped(left_ends(incoming, points), backward), [])
+    results = _walk(chain, chain.run, chain.runs(), zeros_of(types.sums), incoming, points)
+    return results._replace(ys=merge_leading(results.ys)) if chain.run_length > 1 else results
+
+
+def _walk(
+    chain: Chain, run: Run, xs: Leaves, sums: Leaves, incoming: Leaves, points: Leaves | None
+) -> Results:
+    backward, count = chain.ring.backward, chain.length // chain.run_length
+    order, per_interval = flipped(indices(count), backward), count // chain.intervals
+
+    def advance(carry: PyTree, step: PyTree) -> tuple[PyTree, Leaves]:
+        state, ys, terms = run(step[0], carry[0], step[1])
+        return (state, add(carry[1], terms)), ys
+
+    if points is None:
+        (end, sums), ys = lax.scan(
+            advance, (incoming, sums), (order, xs), reverse=backward, unroll=chain.loop.unroll
+        )
+        return Results(end, ys, sums)
+
+    if chain.vectorize and not sums:
+
+        def advance_at(carry: PyTree, j: Index) -> tuple[PyTree, Leaves]:
+            return advance(carry, (j, row(xs, count - 1 - j if backward else j)))
+
+        def interval(i: Index, state: Leaves) -> PyTree:
+            steps = i * per_interval + flipped(indices(per_interval), backward)
+            return lax.scan(advance_at, (state, []), steps, reverse=backward)
+
+        lefts = flipped((indices(chain.intervals), left_ends(incoming, points)), backward)
+        (ends, _), ys = jax.vmap(interval)(*lefts)
+        return Results(flipped(ends, backward), merge_leading(ys), [])
+
+    # One flat loop, because nested scans would copy every output twice.
+    def restarting(carry: PyTree, step: PyTree) -> tuple[PyTree, Leaves]:
+        (state, sums), ends = carry
+        i, restart = step[0] // per_interval, per_interval == 1 or step[0] % per_interval == 0
+        state = select(restart, left_end(incoming, points, i), state)
+        (state, sums), ys = advance((state, sums), step)
+        return ((state, sums), set_row(ends, i, state)), ys
+
+    start = (incoming, sums), zeros_like(points)
+    ((_, sums), ends), ys = lax.scan(restarting, start, (order, xs), reverse=backward)
+    return Results(ends, ys, sums)

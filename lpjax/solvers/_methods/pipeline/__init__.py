@@ -1,0 +1,1 @@
+"""The exact micro-batch pipeline."""

@@ -1,0 +1,1 @@
+"""Prices, the choice that `Auto` makes, and the layout of a solve."""

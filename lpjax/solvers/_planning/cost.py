@@ -1,0 +1,140 @@
+"""The cost model: steps counted along the critical path of a pass, and what they take."""
+
+import dataclasses
+import math
+import operator
+import os
+from typing import NamedTuple
+
+from lpjax.solvers._methods.mgrit.coarse import rule_name
+from lpjax.solvers._methods.mgrit.solver import MGRIT
+from lpjax.solvers._programs.workload import Workload
+
+# Reductions and selections that judge one cycle, as dependent steps and as collectives.
+_RESIDUAL_STEPS = 4
+_RESIDUAL_MESSAGES = 2
+
+
+@dataclasses.dataclass(frozen=True)
+class Tally:
+    """The critical path of some work.
+
+    Attributes:
+        dependent: steps that must wait for each other, however wide the device.
+        evaluations: layer evaluations that wait for each other if a device takes one at a time.
+        messages: exchanges between devices.
+        dealt: layers whose weights, and in the adjoint states, a device sends to the others.
+    """
+
+    dependent: int = 0
+    evaluations: int = 0
+    messages: int = 0
+    dealt: int = 0
+
+    def __add__(self, other: "Tally") -> "Tally":
+        return Tally(*map(operator.add, vars(self).values(), vars(other).values()))
+
+    def __rmul__(self, times: int) -> "Tally":
+        return Tally(*(times * count for count in vars(self).values()))
+
+
+class Prices(NamedTuple):
+    """Seconds for each item of a `Tally`."""
+
+    dependent: float
+    evaluation: float
+    message: float
+    dealing: float
+
+    def of(self, tally: Tally) -> float:
+        return sum(map(operator.mul, self, vars(tally).values()))
+
+
+class Machine(NamedTuple):
+    """Rough figures for one device, in seconds, operations and bytes."""
+
+    step_latency: float
+    flops: float
+    bandwidth: float
+    message_latency: float
+    link_bandwidth: float
+
+    def message_seconds(self, size: float) -> float:
+        return self.message_latency + size / self.link_bandwidth
+
+    def prices(self, workload: Workload) -> Prices:
+        traffic = 4 * workload.state_bytes + workload.weight_bytes
+        evaluation = workload.flops / self.flops + traffic / self.bandwidth
+        dealing = (workload.weight_bytes + workload.state_bytes) / self.link_bandwidth
+        message = self.message_seconds(workload.state_bytes)
+        return Prices(self.step_latency, evaluation, message, dealing)
+
+    def pipeline_seconds(self, workload: Workload, microbatches: int) -> float:
+        """A micro-batch has its share of a layer's work, but reads all of its weights."""
+        share = -(-workload.examples // microbatches) / workload.examples
+        part = dataclasses.replace(
+            workload,
+            state_bytes=int(share * workload.state_bytes),
+            flops=int(share * workload.flops),
+        )
+        return self.prices(part).of(pipeline_pass(workload.depth, workload.devices, microbatches))
+
+
+# These give the forward time of the benchmark's dense cases to within a factor of two.
+CPU = Machine(1e-7, 4e10, 1e10, 2e-5, 5e9)
+# Typical of a data-centre GPU. Not measured.
+ACCELERATOR = Machine(1e-5, 2e13, 1e12, 2e-5, 5e10)
+
+
+def machine(platform: str) -> Machine:
+    return CPU if platform == "cpu" else ACCELERATOR
+
+
+def core_count() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def serial_pass(depth: int, devices: int = 1) -> Tally:
+    return Tally(depth, depth, min(depth, devices) - 1)
+
+
+def pipeline_pass(depth: int, devices: int, microbatches: int) -> Tally:
+    """In steps of one micro-batch."""
+    length = -(-depth // devices)
+    turns = microbatches + -(-depth // length) - 1
+    return turns * Tally(length, length, int(devices > 1))
+
+
+def mgrit_pass(solver: MGRIT, depth: int, devices: int, cycles: int) -> Tally:
+    """A cold solve by `cycles` V-cycles, with its last sweep."""
+    factors = solver._factors(depth)
+    if not factors:
+        return serial_pass(depth, devices)
+    last, granule = len(factors), math.prod(factors)
+    length = -(-depth // (granule * devices)) * granule
+
+    def sweep(level: int, dependent: int) -> Tally:
+        span = math.prod(factors[:level])
+        rule = rule_name(solver._rule(level)) if level else "sum"
+        per_step = {"sum": span, "spread": span, "identity": 0}.get(rule, 1)
+        return Tally(dependent, length // span * per_step, int(devices > 1))
+
+    turns, steps, dealing = -(-depth // length), length // granule, Tally()
+    if solver._rule(last) == "spread" and devices > 1:
+        coarsest = turns * steps * Tally(1, -(-granule // devices), 1)
+        dealing = Tally(dealt=length + -length % devices)
+    else:
+        coarsest = turns * sweep(last, steps) + Tally(messages=-int(devices > 1))
+    upwards = sum((sweep(level, factors[level]) for level in range(1, last)), coarsest)
+    cycle = upwards
+    for level, factor in enumerate(factors):
+        cycle += (1 + solver._c_relaxations(level)) * sweep(level, factor)
+        if not solver._keeps_images(level + 1):
+            cycle += sweep(level + 1, 1)
+    total = dealing + upwards + cycles * cycle + sweep(0, factors[0])
+    if solver.rtol == 0 and not solver.atol:
+        return total
+    judging = Tally(_RESIDUAL_STEPS, 0, _RESIDUAL_MESSAGES * (devices > 1))
+    return total + sweep(0, factors[0]) + (cycles + 1) * judging

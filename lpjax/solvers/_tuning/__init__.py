@@ -1,0 +1,1 @@
+"""Rewrites for one back end, each used only where it was measured to win."""
