@@ -2,10 +2,10 @@
 
 from functools import partial
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
+from lpjax._custom_vjp import custom_vjp
 from lpjax.layers._protocols import Shape
 
 
@@ -18,7 +18,7 @@ def add_bias(y: Array, b: Array) -> Array:
     return _add(shared_axes, y, b.reshape(aligned))
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(0,))
+@partial(custom_vjp, nondiff_argnums=(0,))
 def _add(shared_axes: Shape, y: Array, b: Array) -> Array:
     return y + b
 

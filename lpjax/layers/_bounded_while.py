@@ -1,4 +1,4 @@
-"""A while loop that reverse mode can differentiate."""
+"""A while loop that both forward and reverse mode can differentiate."""
 
 import functools
 from collections.abc import Callable

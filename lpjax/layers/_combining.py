@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from lpjax._custom_vjp import custom_vjp
 from lpjax.layers._arguments import as_floats, widen
 from lpjax.layers._neurons import affine
 from lpjax.layers._weights import Inputs
@@ -24,7 +25,7 @@ def softmax(x: ArrayLike) -> Array:
     return _softmax(x)
 
 
-@jax.custom_vjp
+@custom_vjp
 def _softmax(x: Array) -> Array:
     return jax.nn.softmax(widen(x)).astype(x.dtype)
 
@@ -43,7 +44,7 @@ def concat(*inputs: Inputs) -> Array:
     return _concat(tuple(accumulate(x.shape[-1] for x in xs[:-1])), xs)
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(0,))
+@partial(custom_vjp, nondiff_argnums=(0,))
 def _concat(seams: tuple[int, ...], xs: list[Array]) -> Array:
     return jnp.concatenate(xs, -1)
 
@@ -77,7 +78,7 @@ def elementwise_max(*inputs: Inputs) -> Array:
     return reduce(_larger, xs)
 
 
-@jax.custom_vjp
+@partial(custom_vjp, overrides=True)
 def _larger(first: Array, second: Array) -> Array:
     return jnp.maximum(first, second)
 

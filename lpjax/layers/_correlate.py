@@ -15,6 +15,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from lpjax._custom_vjp import custom_vjp
 from lpjax.layers._arguments import widen
 
 _LAYOUT = ("NHWC", "HWIO", "NHWC")
@@ -75,7 +76,7 @@ class Window(NamedTuple):
 _EACH_ROW = Window(axis=1, size=1, stride=1, before=0, after=0)
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(0, 1))
+@partial(custom_vjp, nondiff_argnums=(0, 1))
 def correlate(rows: Window, columns: Window, x: Array, w: Array) -> Array:
     """Slide `w` (kh, kw, in / groups, out) over the images `x` (batch, height, width, in)."""
     return lax.platform_dependent(

@@ -10,6 +10,7 @@ from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
 from lpjax._checks import check_count
+from lpjax._custom_vjp import custom_vjp
 from lpjax.layers._activations import Activation, activate, check_activation
 from lpjax.layers._protocols import Params, Shape
 from lpjax.layers._reshape import flatten
@@ -40,7 +41,7 @@ def _checked_matmul(index: int, x: Array, w: Array) -> Array:
     return _matmul(x, w)
 
 
-@jax.custom_vjp
+@custom_vjp
 def _matmul(x: Array, w: Array) -> Array:
     return x @ w
 

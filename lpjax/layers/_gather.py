@@ -2,14 +2,14 @@
 
 from functools import partial
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from lpjax._custom_vjp import custom_vjp
 from lpjax.layers._arguments import widen
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(0, 1))
+@partial(custom_vjp, nondiff_argnums=(0, 1))
 def gather_sums(axis: int, length: int, x: Array, table: Array) -> Array:
     """Return y[k] = Σᵢ x[table[i, k]] along `axis`, of `length`. An index past the end adds 0."""
     pick = partial(jnp.take, widen(x), axis=axis, mode="fill", fill_value=0)

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike, DTypeLike
 
+from lpjax._custom_vjp import custom_vjp
 from lpjax.layers._arguments import Pair, widen
 from lpjax.layers._correlate import Window
 from lpjax.layers._sliding import Padding, Sliding, slide
@@ -47,7 +47,7 @@ def _checked_product(rows: Window, columns: Window, x: Array, w: Array) -> Array
     return lax.collapse(y.transpose(3, 0, 1, 2, 4), 3)
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(0, 1))
+@partial(custom_vjp, nondiff_argnums=(0, 1))
 def _product(rows: Window, columns: Window, x: Array, w: Array) -> Array:
     """Map `x` (height, width, groups, batch, in) by `w` (rows, columns, groups, patch, out)."""
     return rows.unfold(columns.unfold(x)) @ w

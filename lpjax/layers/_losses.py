@@ -2,9 +2,10 @@
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.typing import ArrayLike
 
+from lpjax._custom_vjp import custom_vjp
 from lpjax.layers._arguments import as_floats, vary_alike, widen
 
 
@@ -15,7 +16,7 @@ def cross_entropy(logits: ArrayLike, targets: ArrayLike) -> Array:
 
 
 def with_targets(outputs: ArrayLike, targets: ArrayLike) -> tuple[Array, Array]:
-    """Return both as arrays of one shape and dtype."""
+    """Return both as arrays of one shape and dtype, with the targets constant to any derivative."""
     outputs, targets = as_floats(outputs, targets)
     if targets.shape != outputs.shape:
         hint = "; for integer labels use sparse_cross_entropy or top_k_error"
@@ -25,7 +26,7 @@ def with_targets(outputs: ArrayLike, targets: ArrayLike) -> tuple[Array, Array]:
         )
     if outputs.ndim == 0:
         raise ValueError("a cost needs a batch of shape (examples, ...), got a scalar")
-    return outputs, targets
+    return outputs, lax.stop_gradient(targets)
 
 
 def sparse_cross_entropy(logits: ArrayLike, labels: ArrayLike) -> Array:
@@ -63,7 +64,7 @@ def _with_labels(logits: ArrayLike, labels: ArrayLike) -> list[Array]:
     return vary_alike(logits, labels.astype(int))
 
 
-@jax.custom_vjp
+@custom_vjp
 def _cross_entropy(logits: Array, targets: Array) -> Array:
     return _forward(logits, targets)[0]
 
@@ -81,7 +82,7 @@ def _forward(logits: Array, targets: Array) -> tuple[Array, Array]:
 _cross_entropy.defvjp(_forward, lambda slope, g: (g[..., None] * slope, None))
 
 
-@jax.custom_vjp
+@custom_vjp
 def _sparse_cross_entropy(logits: Array, labels: Array) -> Array:
     return _sparse_forward(logits, labels)[0]
 
@@ -97,7 +98,7 @@ def _sparse_forward(logits: Array, labels: Array) -> tuple[Array, tuple[Array, A
 
 def _sparse_backward(saved: tuple[Array, Array, Array], g: Array) -> tuple[Array, None]:
     odds, total, labels = saved
-    is_label = labels == jax.lax.broadcasted_iota(labels.dtype, odds.shape, odds.ndim - 1)
+    is_label = labels == lax.broadcasted_iota(labels.dtype, odds.shape, odds.ndim - 1)
     return odds * (g[..., None] / total) - jnp.where(is_label, g[..., None], 0), None
 
 

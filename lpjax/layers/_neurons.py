@@ -9,13 +9,14 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from lpjax._checks import check_positive
+from lpjax._custom_vjp import custom_vjp
 from lpjax.layers._arguments import as_constant, as_floats
 
 Elementwise = Callable[[Array], Array]
 _KNEE = 0.1  # smooth_relu is a parabola within this distance of 0.
 
 
-@jax.custom_vjp
+@custom_vjp
 def tanh(x: Array) -> Array:
     """The hyperbolic tangent."""
     return jnp.tanh(x)
@@ -29,7 +30,7 @@ def _tanh_forward(x: Array) -> tuple[Array, Array]:
 tanh.defvjp(_tanh_forward, lambda y, g: (g * (1 - y) * (1 + y),))
 
 
-@jax.custom_vjp
+@partial(custom_vjp, overrides=True)
 def relu(x: Array) -> Array:
     """max(x, 0), with slope 0 at 0."""
     return jnp.maximum(x, 0)
@@ -38,7 +39,7 @@ def relu(x: Array) -> Array:
 relu.defvjp(lambda x: (relu(x), x > 0), lambda positive, g: (jnp.where(positive, g, 0),))
 
 
-@jax.custom_vjp
+@partial(custom_vjp, overrides=True)
 def live_relu(x: Array) -> Array:
     """max(x, 0), with slope 1 at 0, so that weights which start at zero get a gradient."""
     return jnp.maximum(x, 0)
@@ -47,7 +48,7 @@ def live_relu(x: Array) -> Array:
 live_relu.defvjp(lambda x: (live_relu(x), x >= 0), lambda live, g: (jnp.where(live, g, 0),))
 
 
-@jax.custom_vjp
+@custom_vjp
 def smooth_relu(x: Array) -> Array:
     """max(x, 0) with a rounded corner: (x + 0.1)² / 0.4 where |x| < 0.1."""
     return jnp.where(jnp.abs(x) < _KNEE, (x + _KNEE) ** 2 / (4 * _KNEE), jnp.maximum(x, 0))
@@ -133,7 +134,7 @@ def gaussian(x: ArrayLike) -> Array:
     )
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(0, 1))
+@partial(custom_vjp, nondiff_argnums=(0, 1))
 def _saving_input(value: Elementwise, slope: Elementwise, x: Array) -> Array:
     return value(x)
 
@@ -141,7 +142,7 @@ def _saving_input(value: Elementwise, slope: Elementwise, x: Array) -> Array:
 _saving_input.defvjp(lambda value, _, x: (value(x), x), lambda _, slope, x, g: (g * slope(x),))
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(0, 1))
+@partial(custom_vjp, nondiff_argnums=(0, 1))
 def _saving_output(value: Elementwise, slope: Elementwise, x: Array) -> Array:
     return value(x)
 
@@ -149,7 +150,7 @@ def _saving_output(value: Elementwise, slope: Elementwise, x: Array) -> Array:
 _saving_output.defvjp(lambda value, _, x: (value(x),) * 2, lambda _, slope, y, g: (g * slope(y),))
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(0,))
+@partial(custom_vjp, nondiff_argnums=(0,), overrides=True)
 def _clip(a: float, x: Array) -> Array:
     return jnp.clip(x, 0, a)
 
@@ -160,7 +161,7 @@ _clip.defvjp(
 )
 
 
-@jax.custom_vjp
+@custom_vjp
 def _abs(x: Array) -> Array:
     return jnp.abs(x)
 
@@ -168,7 +169,7 @@ def _abs(x: Array) -> Array:
 _abs.defvjp(lambda x: (_abs(x), x < 0), lambda negative, g: (jnp.where(negative, -g, g),))
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(0, 1))
+@partial(custom_vjp, nondiff_argnums=(0, 1))
 def _affine(a: float, b: float, x: Array) -> Array:
     return a * x + b if b else a * x
 

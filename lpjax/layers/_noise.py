@@ -13,6 +13,7 @@ from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
 from lpjax._checks import check_flags
+from lpjax._custom_vjp import custom_vjp
 from lpjax.layers._arguments import as_constant, as_floats, draw_key, vary_alike
 from lpjax.layers._neurons import affine, relu
 from lpjax.layers._protocols import Params, Shape
@@ -37,7 +38,7 @@ def _as_probability(keep: float) -> float:
     return probability
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(0,))
+@partial(custom_vjp, nondiff_argnums=(0,))
 def _mask(scale: float, x: Array, kept: Array) -> Array:
     return jnp.where(kept, scale * x, 0)
 
@@ -57,7 +58,7 @@ def noisy_relu(x: ArrayLike, *, key: Array | None) -> Array:
     return _amplified_relu(*as_floats(x, gain))
 
 
-@jax.custom_vjp
+@partial(custom_vjp, overrides=True)
 def _amplified_relu(x: Array, gain: Array) -> Array:
     return jnp.maximum(x, 0) * gain
 

@@ -2,11 +2,11 @@
 
 import math
 
-import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jax.typing import ArrayLike
 
+from lpjax._custom_vjp import custom_vjp
 from lpjax.layers._arguments import as_floats, widen
 from lpjax.layers._losses import with_targets
 from lpjax.layers._neurons import square
@@ -17,7 +17,7 @@ def binary_cross_entropy(logits: ArrayLike, targets: ArrayLike) -> Array:
     return _per_example(_binary_cross_entropy(*with_targets(logits, targets)))
 
 
-@jax.custom_vjp
+@custom_vjp
 def _binary_cross_entropy(z: Array, t: Array) -> Array:
     return _binary_forward(z, t)[0]
 
@@ -40,7 +40,7 @@ def cauchy_loss(outputs: ArrayLike, targets: ArrayLike) -> Array:
     return _per_example(_cauchy(_wide_errors(outputs, targets))).astype(outputs.dtype)
 
 
-@jax.custom_vjp
+@custom_vjp
 def _cauchy(d: Array) -> Array:
     return jnp.log1p(d * d)
 
@@ -76,7 +76,7 @@ def gated_sum_of_squares(gate: ArrayLike, x: ArrayLike) -> Array:
 def _wide_errors(outputs: Array, targets: ArrayLike) -> Array:
     """In float16 an error of 256 has no square."""
     outputs, targets = with_targets(widen(outputs), targets)
-    return outputs - lax.stop_gradient(targets)
+    return outputs - targets
 
 
 def _per_example(terms: Array) -> Array:

@@ -1,6 +1,7 @@
 """Penalties on pytrees of weights. Integer and key leaves are not weights, and are passed over."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -8,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from lpjax._custom_vjp import custom_vjp
 from lpjax.layers._arguments import is_float, widen
 from lpjax.layers._names import biases
 
@@ -50,7 +52,7 @@ def _sum_over_weights(penalty: Callable[[Array], Array], tree: Any) -> Array:
     return sum(map(penalty, filter(is_float, leaves)), start=jnp.asarray(0.0))
 
 
-@jax.custom_vjp
+@custom_vjp
 def _half_square(w: Array) -> Array:
     return jnp.sum(w * w) / 2
 
@@ -63,7 +65,7 @@ def _square_of_changes(w: Array) -> Array:
     return jnp.sum(jnp.diff(w, axis=0) ** 2)
 
 
-@jax.custom_vjp
+@partial(custom_vjp, overrides=True)
 def _sum_of_magnitudes(w: Array) -> Array:
     return jnp.sum(jnp.abs(w))
 

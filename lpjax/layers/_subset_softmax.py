@@ -6,12 +6,12 @@ over the classes builds it in log space: e_s(first i) = e_s(first i - 1) + w_i e
 
 from functools import partial
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
 from lpjax._checks import check_count
+from lpjax._custom_vjp import custom_vjp
 from lpjax.layers._arguments import as_floats, widen
 from lpjax.layers._losses import one_hot
 
@@ -30,7 +30,7 @@ def subset_softmax_loss(logits: ArrayLike, labels: ArrayLike, set_size: int) -> 
     return _loss(int(set_size), widen(logits), widen(targets)).astype(logits.dtype)
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(0,))
+@partial(custom_vjp, nondiff_argnums=(0,))
 def _loss(k: int, logits: Array, targets: Array) -> Array:
     return _forward(k, logits, targets)[0]
 
@@ -39,9 +39,11 @@ def _forward(k: int, logits: Array, targets: Array) -> tuple[Array, tuple[Array,
     def add_class(log_e: Array, z: Array) -> tuple[Array, Array]:
         """`log_e` is (k, 2, ...), for s from 1. Also returns the share of the sets with z."""
         with_z = z[None] + jnp.concatenate([jnp.zeros_like(log_e[:1]), log_e[:-1]])
-        small = jnp.exp(-jnp.abs(with_z - log_e))
-        share = jnp.where(with_z > log_e, 1, small) / (1 + small)
-        return jnp.maximum(with_z, log_e) + jnp.log1p(small), share
+        # Not `abs` and `maximum`, whose slopes at a tie would spoil the second derivative.
+        leads, gap = with_z > log_e, with_z - log_e
+        small = jnp.exp(jnp.where(leads, -gap, gap))
+        share = jnp.where(leads, 1, small) / (1 + small)
+        return jnp.where(leads, with_z, log_e) + jnp.log1p(small), share
 
     z = logits - logits.max(-1, keepdims=True)
     # One sweep serves both all the classes and all but the label.

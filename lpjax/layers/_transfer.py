@@ -2,12 +2,12 @@
 
 import functools
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
 from lpjax._checks import check_choice
+from lpjax._custom_vjp import custom_vjp
 from lpjax.layers._arguments import as_floats
 
 
@@ -15,7 +15,8 @@ def quantize_transfer(x: ArrayLike, forward: str = "none", backward: str = "none
     """Round `x` as `forward` says, and its gradient as `backward` says: "none" or "half".
 
     "half" is IEEE float16, rounded to nearest, so magnitudes above 65504 overflow. The dtype is
-    kept. The rounding is not differentiated: y = Q_forward(x) and dx = Q_backward(g).
+    kept. The rounding is not differentiated: y = Q_forward(x) and dx = Q_backward(g). Forward
+    mode passes a tangent on as it is.
     """
     check_choice("forward precision", forward, ("none", "half"))
     check_choice("backward precision", backward, ("none", "half"))
@@ -29,12 +30,13 @@ def _round(x: Array, precision: str) -> Array:
     return lax.optimization_barrier(x.astype(jnp.float16)).astype(x.dtype)
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(1, 2))
+@functools.partial(custom_vjp, nondiff_argnums=(1, 2), overrides=True)
 def _quantize(x: Array, forward: str, backward: str) -> Array:
     return _round(x, forward)
 
 
 _quantize.defvjp(
-    lambda x, forward, backward: (_round(x, forward), None),
-    lambda forward, backward, _, g: (_round(g, backward),),
+    lambda x, forward, backward: (_quantize(x, forward, backward), None),
+    lambda forward, backward, _, g: (_quantize(g, backward, "none"),),
+    push=lambda forward, backward, _, t: t,
 )

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from functools import partial
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
 from lpjax._checks import check_count
+from lpjax._custom_vjp import custom_vjp
 from lpjax.layers._arguments import as_floats
 from lpjax.layers._protocols import Params, Shape
 
@@ -28,7 +28,7 @@ def _check_fits(shape: Shape, features: int) -> None:
         )
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(0,))
+@partial(custom_vjp, nondiff_argnums=(0,))
 def _append_zeros(count: int, x: Array) -> Array:
     return jnp.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, count)])
 

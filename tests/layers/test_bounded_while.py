@@ -8,6 +8,7 @@ from jax.sharding import PartitionSpec as P
 
 import lpjax
 from lpjax.layers import bounded_while
+from tests.layers.derivatives import hessian_product, hessian_products
 
 RNG = np.random.default_rng(0)
 W, X = RNG.normal(size=(3, 3)), RNG.normal(size=3)
@@ -49,6 +50,60 @@ def test_value_and_gradients_match_a_scan_on_both_sides_of_every_checkpoint():
         result = ours(W, X, 0.01, trips)
         assert_close(result, plain(W, X, 0.01, trips))
         assert result[0][1] == [min(trips, 300), trips > 300]
+
+
+def assert_other_derivatives_agree(loss, *args):
+    """`loss` takes the loop and then `args`."""
+    direction = tuple(RNG.normal(size=np.shape(x)) for x in args)
+    ours, plain = (lambda args, f=f: loss(f, *args) for f in (bounded_while, masked_scan))
+
+    @jax.jit
+    def both(args):
+        found = hessian_products(ours, args, direction)
+        expected = dict.fromkeys(found, hessian_product(plain, args, direction))
+        found["forward"], expected["forward"] = (jax.jacfwd(f)(args) for f in (ours, plain))
+        return found, expected
+
+    assert_close(*both(args))
+
+
+@pytest.mark.parametrize("trips", [0, 18])
+def test_forward_mode_and_second_derivatives_match_a_scan(trips):
+    assert_other_derivatives_agree(lambda *a: counted(*a, trips, 20)[0], W, X, 0.1)
+
+
+def test_second_derivatives_inside_a_scan():
+    def loss(loop, ws, x):
+        return lax.scan(lambda h, w: (counted(loop, w, x, h, 2, 3)[0] / 9, None), 0.1, ws)[0]
+
+    assert_other_derivatives_agree(loss, np.stack([W, W.T]), X)
+
+
+def test_second_derivatives_where_devices_and_members_take_different_numbers_of_trips():
+    mesh = Mesh(np.array(jax.devices()[:2]), ("data",))
+
+    def loss(loop, w, h, xs):
+        total = jax.vmap(lambda *a: counted(loop, *a, 4)[0], (None, 0, None, 0))
+        if loop is bounded_while:
+            specs = P(), P("data"), P(), P("data")
+            total = jax.shard_map(total, mesh=mesh, in_specs=specs, out_specs=P("data"))
+        return total(w, xs, h, np.array([0, 2, 5, 3])).sum()
+
+    assert_other_derivatives_agree(loss, W, 0.1, RNG.normal(size=(4, 3)))
+
+
+def test_a_leaf_that_the_members_of_a_vmap_share_is_counted_once():
+    def loss(loop, dt, xs):
+        def one(x):
+            def body(dt, carry):
+                return jnp.sin(carry[0] + carry[1]), carry[1] * dt + dt
+
+            return loop(lambda carry: True, body, dt, (x, dt), 3)[0]
+
+        us, clock = jax.jit(jax.vmap(one, out_axes=(0, None)))(xs)
+        return us.sum() * clock
+
+    assert_other_derivatives_agree(loss, 0.3, X)
 
 
 def test_the_whole_carry_is_replaced_at_once():

@@ -17,8 +17,10 @@ import pytest
 from jax.sharding import Mesh, PartitionSpec
 
 from lpjax import layers
+from lpjax._custom_vjp import custom_vjp
 from lpjax.benchmark._layers import all_cases
 from lpjax.layers import _correlate
+from tests.layers.derivatives import hessian_product, hessian_products
 
 CASES = all_cases()
 COPIES = 4
@@ -142,10 +144,78 @@ def test_matches_autodiff(name):
     assert_agree(CASES[name], every_variant(CASES[name]))
 
 
+def assert_other_derivatives_agree(case, transform=lambda function: function, leading=()):
+    shapes = [(*leading, *shape) for shape in case.tested[0]]
+    rng = np.random.default_rng(2)
+    direction = [rng.normal(size=shape) for shape in shapes]
+    ours, plain = transform(case.function), transform(case.plain)
+
+    def loss(function):
+        # Curved, so that a linear layer has a second derivative too.
+        return lambda args: jnp.sum(jnp.sqrt(1 + (function(*args) + 1) ** 2))
+
+    @jax.jit
+    def both(args):
+        found = hessian_products(loss(ours), args, direction)
+        expected = dict.fromkeys(found, hessian_product(loss(plain), args, direction))
+        expected["forward"] = expected["linearized"] = jax.jvp(plain, args, direction)
+        y, linear = jax.linearize(ours, *args)
+        found["linearized"] = y, linear(*direction)
+        found["forward"] = jax.jvp(ours, args, direction)
+        return found, expected
+
+    for ties in False, True:
+        args = draw(shapes, positive=case.positive, ties=ties)
+        if case.function is layers.smooth_relu:  # It has no second derivative at 0.1 and -0.1.
+            args = [1.5 * args[0]]
+        found, expected = jax.device_get(both(args))
+        for modes in found:
+            for actual, desired in zip(found[modes], expected[modes], strict=True):
+                atol, label = 1e-12 * np.abs(desired).max(initial=1), f"{modes}, {ties=}"
+                np.testing.assert_allclose(actual, desired, 0, atol, False, label, strict=True)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_forward_mode_and_second_derivatives_match_autodiff(name):
+    assert_other_derivatives_agree(CASES[name])
+
+
+@pytest.mark.parametrize(
+    "name", ["relu", "live_relu", "bounded_relu", "noisy_relu", "elementwise_max", "l1_penalty"]
+)
+def test_second_derivatives_keep_the_slopes_at_kinks_inside_a_scan(name):
+    def scanned(function):
+        return lambda *args: jax.lax.map(lambda args: function(*args), args)
+
+    assert_other_derivatives_agree(CASES[name], scanned, (2,))
+
+
+@pytest.mark.parametrize("name", ["dense", "conv", "batch_norm", "dropout", "max_pool"])
+def test_forward_mode_and_second_derivatives_under_shard_map_vmap_and_checkpoint(name):
+    def transform(function):
+        count = len(CASES[name].tested[0])
+        mapped = Variant(0, mapped=(0,), sharded=True).transform(function, count)
+        return lambda x, *shared: mapped(x, *(array[0] for array in shared))
+
+    assert_other_derivatives_agree(CASES[name], transform, (COPIES,))
+
+
+def test_complex_numbers():
+    z, direction = (np.array([0.3 + 0.5j, -1j]) * scale for scale in (1, 2 - 1j))
+
+    def derivatives(tanh):
+        products = hessian_products(lambda z: jnp.sum(jnp.abs(tanh(z))), z, direction)
+        return [jax.jvp(tanh, (z,), (direction,))[1], *products.values()]
+
+    found, expected = jax.jit(lambda: (derivatives(layers.tanh), derivatives(jnp.tanh)))()
+    np.testing.assert_allclose(found, expected, 1e-12)
+
+
 @pytest.mark.parametrize("name", [name for name in CASES if name.startswith("conv")])
 def test_convolution_of_accelerators(name, monkeypatch):
     monkeypatch.setattr(_correlate.lax, "platform_dependent", lambda *a, cpu, default: default(*a))
     assert_agree(CASES[name], every_shape(CASES[name]))
+    assert_other_derivatives_agree(CASES[name])
 
 
 @pytest.mark.parametrize("name", ["dense", "conv"])
@@ -194,13 +264,13 @@ def test_saves_little(name, saved_bytes):
 
 
 def test_every_rule_is_reached_by_a_case(monkeypatch):
-    reached, call = set(), jax.custom_vjp.__call__
+    reached, call = set(), custom_vjp.__call__
 
     def record(rule, *args, **kwargs):
         reached.update([rule, inspect.getmodule(inspect.unwrap(rule.fun))])
         return call(rule, *args, **kwargs)
 
-    monkeypatch.setattr(jax.custom_vjp, "__call__", record)
+    monkeypatch.setattr(custom_vjp, "__call__", record)
     jax.clear_caches()  # A function that is traced already would not call its rules again.
     for case in CASES.values():
         jax.eval_shape(case.function, *draw(case.tested[0]))
@@ -208,9 +278,9 @@ def test_every_rule_is_reached_by_a_case(monkeypatch):
     names = [found.name for found in pkgutil.walk_packages(layers.__path__, "lpjax.layers.")]
     missed = []
     for module in map(importlib.import_module, sorted(set(names) - TESTED_ON_THEIR_OWN)):
-        rules = {k: v for k, v in vars(module).items() if isinstance(v, jax.custom_vjp)}
+        rules = {k: v for k, v in vars(module).items() if isinstance(v, custom_vjp)}
         own = {k: rule for k, rule in rules.items() if rule.__module__ == module.__name__}
         missed += [f"{module.__name__}.{k}" for k, rule in own.items() if rule not in reached]
-        if "jax.custom_vjp" in inspect.getsource(module) and module not in reached:
+        if "custom_vjp" in inspect.getsource(module) and module not in reached:
             missed.append(module.__name__)
     assert not missed

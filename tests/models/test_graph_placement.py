@@ -7,6 +7,7 @@ import pytest
 
 from lpjax.layers import Dense, quantize_transfer
 from lpjax.models import Cost, Graph, Node
+from tests.layers.derivatives import hessian_products
 from tests.models.networks import KEY, X, assert_same, random_like
 
 DEVICES = jax.devices()
@@ -29,6 +30,17 @@ def test_each_direction_is_rounded_on_its_own(forward, backward):
     for found, exact, precision in zip(both(x, g), (x, g), (forward, backward), strict=True):
         expected = half(exact) if precision == "half" else exact
         np.testing.assert_array_equal(found, expected, strict=True)
+
+
+def test_no_derivative_differentiates_the_rounding():
+    def loss(x):
+        return jnp.sum(quantize_transfer(x, "half", "half") ** 2)
+
+    x, direction = np.float32([1 / 3, -7.7]), np.float32([0.1, 1 + 2**-12])
+    forward, reverse = jax.jit(lambda x: (jax.jacfwd(loss)(x), jax.jacrev(loss)(x)))(x)
+    np.testing.assert_array_equal(forward, reverse)
+    _, product = jax.jit(lambda x: jax.jvp(jax.grad(loss), (x,), (direction,)))(x)
+    np.testing.assert_array_equal(product, 2 * direction)
 
 
 def test_an_unknown_precision_is_refused():
@@ -59,6 +71,22 @@ def test_placed_nodes_give_the_same_gradient_on_their_own_devices():
     assert where(found[1]) == {"a": {"w": 1, "b": 1}, "b": {"b": 2}}
     assert where(placed.init(KEY, (3,))) == where(found[1])
     assert where(placed.run(params, {}, X)[0]) == 2
+
+
+def test_placed_nodes_give_the_same_second_derivatives_on_their_own_devices():
+    placed = branches(DEVICES[1], DEVICES[2])
+    params = jax.device_put(
+        random_like(lambda: placed.init(KEY, (3,))),
+        jax.tree.map(lambda x: x.device, placed.init(KEY, (3,))),
+    )
+
+    def products(graph, params):
+        return hessian_products(lambda p: graph.objective(p, {}, X)[0], params, params)
+
+    found = products(placed, params)
+    assert_same(found, jax.jit(lambda p: products(branches(), p))(jax.device_get(params)))
+    for product in found.values():
+        assert [x.device.id for x in jax.tree.leaves(product)] == [1, 1, 2]
 
 
 def test_only_other_devices_see_rounded_values_and_their_gradients_are_summed_first():

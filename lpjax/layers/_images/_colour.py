@@ -2,12 +2,12 @@
 
 from functools import partial
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from lpjax._custom_vjp import custom_vjp
 from lpjax.layers._arguments import as_floats, widen
 
 # A row for each output channel.
@@ -48,7 +48,7 @@ def _mix(matrix: np.ndarray, x: Array) -> Array:
     return x[..., :1] * columns[0] + x[..., 1:2] * columns[1] + x[..., 2:] * columns[2]
 
 
-@jax.custom_vjp
+@custom_vjp
 def _yuv(x: Array) -> Array:
     return _mix(YUV_FROM_RGB, x).astype(x.dtype)
 
@@ -56,7 +56,7 @@ def _yuv(x: Array) -> Array:
 _yuv.defvjp(lambda x: (_yuv(x), None), lambda _, g: (_mix(YUV_FROM_RGB.T, g).astype(g.dtype),))
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(0,))
+@partial(custom_vjp, nondiff_argnums=(0,))
 def _lab(darkest: int, x: Array) -> Array:
     return _lab_forward(darkest, x)[0]
 

@@ -2,13 +2,13 @@
 
 from functools import partial, reduce
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
 from lpjax._checks import check_positive
+from lpjax._custom_vjp import custom_vjp
 from lpjax.layers._arguments import Pair, as_pair, widen
 from lpjax.layers._images._arguments import as_images
 from lpjax.layers._images._windows import (
@@ -32,7 +32,7 @@ def subsample(x: ArrayLike, stride: Pair) -> Array:
     return _subsample(tuple(grid), x)
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(0,))
+@partial(custom_vjp, nondiff_argnums=(0,))
 def _subsample(grid: Grid, x: Array) -> Array:
     return window_sum(grid, x)
 
@@ -55,7 +55,7 @@ def gaussian_blur(x: ArrayLike, size: Pair, sigma: float) -> Array:
     return _blur(grid, float(sigma), x)
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(0, 1))
+@partial(custom_vjp, nondiff_argnums=(0, 1))
 def _blur(grid: Grid, sigma: float, x: Array) -> Array:
     y = widen(x)
     for windows in grid:
@@ -79,7 +79,7 @@ def flip_horizontal(x: ArrayLike) -> Array:
     return _flip(as_images("flip_horizontal", x))
 
 
-@jax.custom_vjp
+@custom_vjp
 def _flip(x: Array) -> Array:
     return lax.rev(x, (2,))
 

@@ -3,11 +3,11 @@
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
+from lpjax._custom_vjp import custom_vjp
 from lpjax.layers._arguments import Pair, as_pair, image_lengths, widen
 from lpjax.layers._images._arguments import as_images
 from lpjax.layers._images._windows import (
@@ -63,7 +63,7 @@ def max_abs_pool(
     return largest(pool_grid(x.shape[1:3], size, stride, start, outputs), True, x)
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(0,))
+@partial(custom_vjp, nondiff_argnums=(0,))
 def average(grid: Grid, x: Array) -> Array:
     """Return the mean of each clipped window."""
     return per_pixel(grid, window_sum(grid, widen(x))).astype(x.dtype)

@@ -3,13 +3,13 @@
 import math
 from functools import partial, reduce
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
 from lpjax._checks import check_positive
+from lpjax._custom_vjp import custom_vjp
 from lpjax.layers._arguments import widen
 from lpjax.layers._images._arguments import as_images
 from lpjax.layers._images._windows import along
@@ -39,7 +39,7 @@ def resize_bilinear(x: ArrayLike, scale: float) -> Array:
     return y.astype(x.dtype)
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(0, 1, 2))
+@partial(custom_vjp, nondiff_argnums=(0, 1, 2))
 def interpolate(
     axis: int, length: int, readers: int, x: Array, below: ArrayLike, fraction: ArrayLike
 ) -> Array:

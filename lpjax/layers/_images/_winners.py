@@ -3,15 +3,15 @@
 import itertools
 from functools import partial, reduce
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from lpjax._custom_vjp import custom_vjp
 from lpjax.layers._images._windows import MOST_UNROLLED, Grid, Windows, along
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(0, 1))
+@partial(custom_vjp, nondiff_argnums=(0, 1))
 def largest(grid: Grid, by_magnitude: bool, x: Array) -> Array:
     """Return each window's first maximum, or the last of its pixels of largest magnitude."""
     return _largest_and_winners(grid, by_magnitude, x)[0]
@@ -47,7 +47,7 @@ def _contest(
     return best, winner
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(0,))
+@partial(custom_vjp, nondiff_argnums=(0,))
 def take(grid: Grid, x: Array, winners: Array) -> Array:
     """Return the pixels `winners` of `x`, one from each window."""
     flat = lax.collapse(x, 1, 3), lax.collapse(winners, 1, 3)

@@ -8,12 +8,12 @@ import math
 from functools import partial
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
 from lpjax._checks import check_count, check_positive
+from lpjax._custom_vjp import custom_vjp
 from lpjax.layers._arguments import Pair, as_constant, as_floats, widen
 from lpjax.layers._images._arguments import as_images
 from lpjax.layers._images._windows import (
@@ -98,7 +98,7 @@ def _divisor(grid: Grid, scale: float, power: float) -> _Divisor:
     return _Divisor(grid, gain, as_constant("pow", power))
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(0,))
+@partial(custom_vjp, nondiff_argnums=(0,))
 def _divide(divisor: _Divisor, x: Array) -> Array:
     return _divide_forward(divisor, x)[0]
 
@@ -131,7 +131,7 @@ def topographic_ica_loss(x: ArrayLike, size: Pair, epsilon: float = 1e-6) -> Arr
     return _ica_loss(centred_grid(x.shape[1:3], size), float(epsilon), x)
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(0, 1))
+@partial(custom_vjp, nondiff_argnums=(0, 1))
 def _ica_loss(grid: Grid, epsilon: float, x: Array) -> Array:
     return _ica_loss_forward(grid, epsilon, x)[0]
 

@@ -4,10 +4,11 @@ from collections.abc import Hashable
 from functools import partial
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_derivatives import CustomVJPPrimal
+
+from lpjax._custom_vjp import custom_vjp
 
 
 class _Batch(NamedTuple):
@@ -40,7 +41,7 @@ def _affine(centred: Array, gain: Array, shift: Array) -> Array:
     return centred * _per_channel(gain, centred) + _per_channel(shift, centred)
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(0, 1))
+@partial(custom_vjp, nondiff_argnums=(0, 1))
 def by_batch(
     epsilon: float, axis_name: Hashable, x: Array, scale_shift: Array
 ) -> tuple[Array, Array, Array]:
@@ -64,8 +65,8 @@ def _by_batch_forward(
     variance = jnp.maximum(mean_square - offset * offset, 0)
     inverse_deviation = lax.rsqrt(variance + epsilon)
     gain = scale_shift[0] * inverse_deviation
-    outputs = _affine(batch.centred(), gain, scale_shift[1]), pivot + offset, variance
-    return outputs, (batch, inverse_deviation, gain)
+    y = _affine(batch.centred(), gain, scale_shift[1])
+    return (y, *lax.stop_gradient((pivot + offset, variance))), (batch, inverse_deviation, gain)
 
 
 def _by_batch_backward(
@@ -88,7 +89,7 @@ def _by_batch_backward(
 by_batch.defvjp(_by_batch_forward, _by_batch_backward)
 
 
-@jax.custom_vjp
+@custom_vjp
 def by_constants(x: Array, scale_shift: Array, mean: Array, inverse_deviation: Array) -> Array:
     """Normalise `x` by given statistics, which get no gradient."""
     return _affine(x - _per_channel(mean, x), scale_shift[0] * inverse_deviation, scale_shift[1])

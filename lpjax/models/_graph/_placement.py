@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from lpjax._custom_vjp import custom_vjp
 from lpjax.layers._arguments import is_float
 from lpjax.layers._transfer import quantize_transfer
 from lpjax.models._graph._nodes import Input, Node
@@ -57,12 +58,13 @@ class Placement:
 
 
 # The gradient of a plain `device_put` stays on the target, where it cannot be added to others.
-@functools.partial(jax.custom_vjp, nondiff_argnums=(1, 2))
+@functools.partial(custom_vjp, nondiff_argnums=(1, 2))
 def _move(x: Array, source: Any, target: Any) -> Array:
     return jax.device_put(x, target)
 
 
 _move.defvjp(
-    lambda x, source, target: (jax.device_put(x, target), None),
-    lambda source, target, _, g: (jax.device_put(g, source),),
+    lambda x, source, target: (_move(x, source, target), None),
+    lambda source, target, _, g: (_move(g, target, source),),
+    push=lambda source, target, _, t: _move(t, source, target),
 )
