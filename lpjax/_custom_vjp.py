@@ -17,33 +17,26 @@ class custom_vjp(Generic[Result]):
     """Reverse mode runs the backward rule, and forward mode its transpose.
 
     A second derivative differentiates both rules. So where autodiff of `fun` would not give the
-    backward rule's slopes, as at a kink, set `overrides` and let the forward rule call this object.
+    backward rule's slopes, as at a kink, the forward rule must get its result from `again`.
     """
 
-    def __init__(
-        self,
-        fun: Callable[..., Result],
-        nondiff_argnums: Sequence[int] = (),
-        overrides: bool = False,
-    ) -> None:
+    def __init__(self, fun: Callable[..., Result], nondiff_argnums: Sequence[int] = ()) -> None:
         functools.update_wrapper(self, fun)
         self.fun, self._static = fun, tuple(nondiff_argnums)
-        self._call = self._with_rule(fun)
-        if overrides:
-            # Differentiating a scan strips a `custom_jvp` in its body of the rule, which a second
-            # derivative needs. A checkpoint that recomputes nothing keeps a spare from it.
-            spare = jax.checkpoint(
-                self._call,
-                prevent_cse=False,
-                policy=jax.checkpoint_policies.everything_saveable,
-                static_argnums=self._static,
-            )
-            self._call = self._with_rule(
-                functools.wraps(fun)(lambda *args: (spare if _is_traced(args) else fun)(*args))
-            )
+        self._call = jax.custom_jvp(fun, self._static)
+        self._call.defjvp(self._jvp, symbolic_zeros=True)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Result:
         return self._call(*args, **kwargs)
+
+    def again(self, *args: Any) -> Result:
+        """A call whose rule outlives the gradient of a scan, which inlines a bare `custom_jvp`."""
+        if not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(args)):
+            return self.fun(*args)
+        keep_all = jax.checkpoint_policies.everything_saveable
+        return jax.checkpoint(
+            self._call, prevent_cse=False, policy=keep_all, static_argnums=self._static
+        )(*args)
 
     def defvjp(
         self,
@@ -59,14 +52,11 @@ class custom_vjp(Generic[Result]):
         """
         self._rules = fwd, bwd, symbolic_zeros, push
 
-    def _with_rule(self, fun: Callable[..., Result]) -> Any:
-        call = jax.custom_jvp(fun, self._static)
-        call.defjvp(self._jvp, symbolic_zeros=True)
-        return call
-
     def _jvp(self, *given: Any) -> tuple[Any, Any]:
         fwd, bwd, symbolic_zeros, own_push = self._rules
         *static, primals, changes = given
+        in_tree: Any
+        out_tree: Any
         tangents, in_tree = jax.tree.flatten(tuple(changes))
         tangents = [None if _is_zero(t) else t for t in tangents]
         moving = [t is not None for t in tangents]
@@ -102,12 +92,8 @@ class custom_vjp(Generic[Result]):
         return result, out_tree.unflatten(SymbolicZero(t) if x is None else x for x, t in pairs)
 
 
-def _is_traced(tree: Any) -> bool:
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
-
-
 def _is_zero(tangent: Any) -> bool:
-    return isinstance(tangent, SymbolicZero) or tangent.dtype == jax.dtypes.float0
+    return isinstance(tangent, SymbolicZero) or jax.typeof(tangent).dtype == jax.dtypes.float0
 
 
 def _leaves(tree: Any, structure: Any) -> Sparse:

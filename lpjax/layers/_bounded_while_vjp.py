@@ -60,7 +60,7 @@ def _loop(
 
 def _forward(programs: Programs, *arguments: Any) -> tuple[Any, Any]:
     cond_constants, constants, carry = custom_vjp_primal_tree_values(arguments)
-    result = run_loop(programs, cond_constants, constants, carry)
+    result = run_loop.again(programs, cond_constants, constants, carry)
     # Keys, since the structure of what is saved is all of it that stays static.
     wanted = {i: None for i, constant in enumerate(arguments[1]) if constant.perturbed}
     return result, (constants, carry, result[1], wanted)
@@ -81,7 +81,7 @@ def _push(programs: Programs, saved: Any, _: Any, *tangents: list) -> tuple[list
     return _put([None] * len(carry), pushed), None, None
 
 
-run_loop = custom_vjp(_loop, nondiff_argnums=(0,), overrides=True)
+run_loop = custom_vjp(_loop, nondiff_argnums=(0,))
 run_loop.defvjp(_forward, _backward, symbolic_zeros=True, push=_push)
 
 
@@ -115,7 +115,7 @@ def _tangents(
     return dict(zip(moving, last[count:-1], strict=True))
 
 
-@functools.partial(custom_vjp, nondiff_argnums=(0, 1), overrides=True)
+@functools.partial(custom_vjp, nondiff_argnums=(0, 1))
 def _unwind(
     programs: Programs,
     wanted: tuple[int, ...],
@@ -167,7 +167,7 @@ def _unwind(
 def _unwind_forward(programs: Programs, wanted: tuple[int, ...], *arguments: Any) -> Any:
     values = custom_vjp_primal_tree_values(arguments)
     perturbed = {i: None for i, constant in enumerate(arguments[0]) if constant.perturbed}
-    return _unwind(programs, wanted, *values), (*values, perturbed)
+    return _unwind.again(programs, wanted, *values), (*values, perturbed)
 
 
 def _unwind_backward(programs: Programs, _: Any, saved: Any, cotangents: Any) -> Any:
@@ -186,6 +186,7 @@ def _unwind_backward(programs: Programs, _: Any, saved: Any, cotangents: Any) ->
 
 
 def _unwind_push(programs: Programs, wanted: tuple[int, ...], saved: Any, *tangents: Any) -> Any:
+    tree: Any
     leaves, tree = jax.tree.flatten(saved[:-1])
     changes = {i: t for i, t in enumerate(tree.flatten_up_to(tangents)) if t is not None}
 

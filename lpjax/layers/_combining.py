@@ -78,13 +78,13 @@ def elementwise_max(*inputs: Inputs) -> Array:
     return reduce(_larger, xs)
 
 
-@partial(custom_vjp, overrides=True)
+@custom_vjp
 def _larger(first: Array, second: Array) -> Array:
     return jnp.maximum(first, second)
 
 
 _larger.defvjp(
-    lambda first, second: (_larger(first, second), second > first),
+    lambda first, second: (_larger.again(first, second), second > first),
     lambda beaten, g: (jnp.where(beaten, 0, g), jnp.where(beaten, g, 0)),
 )
 

@@ -30,22 +30,22 @@ def _tanh_forward(x: Array) -> tuple[Array, Array]:
 tanh.defvjp(_tanh_forward, lambda y, g: (g * (1 - y) * (1 + y),))
 
 
-@partial(custom_vjp, overrides=True)
+@custom_vjp
 def relu(x: Array) -> Array:
     """max(x, 0), with slope 0 at 0."""
     return jnp.maximum(x, 0)
 
 
-relu.defvjp(lambda x: (relu(x), x > 0), lambda positive, g: (jnp.where(positive, g, 0),))
+relu.defvjp(lambda x: (relu.again(x), x > 0), lambda positive, g: (jnp.where(positive, g, 0),))
 
 
-@partial(custom_vjp, overrides=True)
+@custom_vjp
 def live_relu(x: Array) -> Array:
     """max(x, 0), with slope 1 at 0, so that weights which start at zero get a gradient."""
     return jnp.maximum(x, 0)
 
 
-live_relu.defvjp(lambda x: (live_relu(x), x >= 0), lambda live, g: (jnp.where(live, g, 0),))
+live_relu.defvjp(lambda x: (live_relu.again(x), x >= 0), lambda live, g: (jnp.where(live, g, 0),))
 
 
 @custom_vjp
@@ -150,13 +150,13 @@ def _saving_output(value: Elementwise, slope: Elementwise, x: Array) -> Array:
 _saving_output.defvjp(lambda value, _, x: (value(x),) * 2, lambda _, slope, y, g: (g * slope(y),))
 
 
-@partial(custom_vjp, nondiff_argnums=(0,), overrides=True)
+@partial(custom_vjp, nondiff_argnums=(0,))
 def _clip(a: float, x: Array) -> Array:
     return jnp.clip(x, 0, a)
 
 
 _clip.defvjp(
-    lambda a, x: (_clip(a, x), (x > 0) & (x < a)),
+    lambda a, x: (_clip.again(a, x), (x > 0) & (x < a)),
     lambda a, inside, g: (jnp.where(inside, g, 0),),
 )
 

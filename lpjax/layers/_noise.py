@@ -58,13 +58,13 @@ def noisy_relu(x: ArrayLike, *, key: Array | None) -> Array:
     return _amplified_relu(*as_floats(x, gain))
 
 
-@partial(custom_vjp, overrides=True)
+@custom_vjp
 def _amplified_relu(x: Array, gain: Array) -> Array:
     return jnp.maximum(x, 0) * gain
 
 
 _amplified_relu.defvjp(
-    lambda x, gain: (_amplified_relu(x, gain), jnp.where(x > 0, gain, 0)),
+    lambda x, gain: (_amplified_relu.again(x, gain), jnp.where(x > 0, gain, 0)),
     lambda slope, g: (g * slope, None),
 )
 

@@ -1,7 +1,6 @@
 """Penalties on pytrees of weights. Integer and key leaves are not weights, and are passed over."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import jax
@@ -65,9 +64,11 @@ def _square_of_changes(w: Array) -> Array:
     return jnp.sum(jnp.diff(w, axis=0) ** 2)
 
 
-@partial(custom_vjp, overrides=True)
+@custom_vjp
 def _sum_of_magnitudes(w: Array) -> Array:
     return jnp.sum(jnp.abs(w))
 
 
-_sum_of_magnitudes.defvjp(lambda w: (_sum_of_magnitudes(w), w), lambda w, g: (g * jnp.sign(w),))
+_sum_of_magnitudes.defvjp(
+    lambda w: (_sum_of_magnitudes.again(w), w), lambda w, g: (g * jnp.sign(w),)
+)

@@ -30,13 +30,13 @@ def _round(x: Array, precision: str) -> Array:
     return lax.optimization_barrier(x.astype(jnp.float16)).astype(x.dtype)
 
 
-@functools.partial(custom_vjp, nondiff_argnums=(1, 2), overrides=True)
+@functools.partial(custom_vjp, nondiff_argnums=(1, 2))
 def _quantize(x: Array, forward: str, backward: str) -> Array:
     return _round(x, forward)
 
 
 _quantize.defvjp(
-    lambda x, forward, backward: (_quantize(x, forward, backward), None),
+    lambda x, forward, backward: (_quantize.again(x, forward, backward), None),
     lambda forward, backward, _, g: (_quantize(g, backward, "none"),),
     push=lambda forward, backward, _, t: t,
 )

@@ -10,6 +10,7 @@ import pytest
 from jax.sharding import Mesh, PartitionSpec
 
 from lpjax import layers
+from tests.layers.derivatives import hessian_products
 
 KEY = jax.random.key(0)
 X, Z = np.random.default_rng(0).normal(1, 2, (2, 4, 5, 3))
@@ -156,6 +157,25 @@ def test_a_batch_split_over_devices_equals_the_whole(mapping):
             jax.tree.map(lambda parts: parts.sum(0), dparams),
         )
     assert_close(found, jax.jit(partial(training_step, None))(PARAMS, X, Z))
+
+
+@pytest.mark.parametrize("mapping", ["shard_map", "vmap", "vmap of copies"])
+def test_second_derivatives_of_a_split_batch_equal_those_of_the_whole(mapping):
+    def split(x, scale_shift):
+        def part(x):
+            return layers.batch_norm(x, scale_shift, axis_name="data")
+
+        if mapping == "shard_map":
+            mesh, spec = Mesh(jax.devices()[:2], ("data",)), PartitionSpec("data")
+            return jax.shard_map(part, mesh=mesh, in_specs=spec, out_specs=spec)(x)
+        axis = 0 if mapping == "vmap" else None
+        return jax.vmap(part, axis, axis, "data", len(x))(x)
+
+    def products(normalise):
+        args, direction = jax.device_put(((X, SCALE_SHIFT), (Z, np.cos(SCALE_SHIFT))))
+        return hessian_products(lambda args: jnp.sin(normalise(*args)).sum(), args, direction)
+
+    assert_close(*jax.jit(lambda: (products(split), products(layers.batch_norm)))())
 
 
 @pytest.mark.parametrize(

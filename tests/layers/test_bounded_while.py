@@ -54,7 +54,7 @@ def test_value_and_gradients_match_a_scan_on_both_sides_of_every_checkpoint():
 
 def assert_other_derivatives_agree(loss, *args):
     """`loss` takes the loop and then `args`."""
-    direction = tuple(RNG.normal(size=np.shape(x)) for x in args)
+    direction = tuple(jnp.asarray(RNG.normal(size=np.shape(x))) for x in args)
     ours, plain = (lambda args, f=f: loss(f, *args) for f in (bounded_while, masked_scan))
 
     @jax.jit

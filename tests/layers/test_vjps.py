@@ -1,5 +1,7 @@
 """Every hand-written VJP against autodiff of a plain form, under each transformation.
 
+Forward mode and second derivatives follow from the VJP, and are compared in the same way.
+
 The cases are the benchmark's; choose some with `-k`. Compiling is nearly all of the time that they
 take, so each case has one program for its plain form and one for all variants of ours.
 """
@@ -147,7 +149,7 @@ def test_matches_autodiff(name):
 def assert_other_derivatives_agree(case, transform=lambda function: function, leading=()):
     shapes = [(*leading, *shape) for shape in case.tested[0]]
     rng = np.random.default_rng(2)
-    direction = [rng.normal(size=shape) for shape in shapes]
+    direction = [jnp.asarray(rng.normal(size=shape)) for shape in shapes]
     ours, plain = transform(case.function), transform(case.plain)
 
     def loss(function):
@@ -284,3 +286,8 @@ def test_every_rule_is_reached_by_a_case(monkeypatch):
         if "custom_vjp" in inspect.getsource(module) and module not in reached:
             missed.append(module.__name__)
     assert not missed
+
+
+def test_python_numbers_outside_jit():
+    assert jax.jvp(layers.relu, (1.0,), (2.0,)) == (1, 2)
+    assert jax.hessian(layers.tanh)(0.5) == pytest.approx(jax.hessian(jnp.tanh)(0.5), 1e-12)
