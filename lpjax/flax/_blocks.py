@@ -7,9 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from lpjax.models._model import Solve
-from lpjax.models._own_coarse import unpacking
-from lpjax.models._stateful_solve import solve_stateful
+from lpjax.models.internal import Solve, solve_stateful, unpacking
 from lpjax.solvers import Solver
 
 Variables = dict[str, Any]

@@ -1,6 +1,5 @@
 """A solve whose layers have statistics and random draws."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -8,8 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from lpjax.models._model import Solve, has_mesh
+from lpjax.models._model import Solve
 from lpjax.solvers import Solver
+from lpjax.solvers.internal import WithOutputs
 
 # (layer, u, dt) -> (next u, what the layer writes). Statistics and keys come in with the weights.
 StatefulStep = Callable[[Any, Any, Any], tuple[Any, Any]]
@@ -29,32 +29,21 @@ def solve_stateful(
 ) -> tuple[Any, Any]:
     """Return the last state, and with `update` what every layer writes; without it, `{}`.
 
-    A solver evaluates a layer many times, mostly at states that are not yet right, so what it
-    writes comes from one more evaluation at the final ones. `differentiable` lets gradients flow
-    through that.
+    What the layers write are the `ys` of a scan, so they come from the final states alone.
+    `differentiable` lets gradients flow through them.
     """
-    solution = solve(
-        lambda layer, u, dt: step(layer, u, dt)[0],
-        layers,
-        u0,
-        t_final=t_final,
-        solver=solver,
-        adjoint=adjoint,
-        save_states=update,
-    )
-    if not update:
-        return solution.final, {}
 
+    def with_writes(layer: Any, u: Any, dt: Any) -> tuple[Any, Any]:
+        after, written = step(layer, u, dt)
+        return after, (written if differentiable else lax.stop_gradient(written)) if update else {}
+
+    options = {"t_final": t_final, "solver": solver, "adjoint": adjoint}
+    solution = solve(WithOutputs(with_writes), layers, u0, **options)
+    if not update or solution._ys is not None:
+        return solution.final, solution._ys if update else {}
+
+    # The caller's own `solve` has wrapped the step, which hides its `ys`.
+    solution = solve(WithOutputs(with_writes), layers, u0, **options, save_states=True)
     inputs = jax.tree.map(lambda states: states[:-1], solution.states)
-    depth = len(jax.tree.leaves(inputs)[0])
-    dt = jnp.asarray(1.0 if t_final is None else t_final / depth)
-
-    def written(arguments: Any) -> Any:
-        layer, u = arguments
-        return step(layer, u, dt)[1]
-
-    # A loop stays in a CPU's cache, but could not be split over devices.
-    looped = jax.default_backend() == "cpu" and not has_mesh(solver, adjoint)
-    each = functools.partial(lax.map, written) if looped else jax.vmap(written)
-    arguments = layers, inputs
-    return solution.final, each(arguments if differentiable else lax.stop_gradient(arguments))
+    dt = jnp.asarray(1.0 if t_final is None else t_final / len(jax.tree.leaves(inputs)[0]))
+    return solution.final, jax.vmap(with_writes, (0, 0, None))(layers, inputs, dt)[1]

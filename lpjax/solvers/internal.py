@@ -1,7 +1,17 @@
 """Names that serve lpjax's other packages and studies, with no promise of stability."""
 
 from lpjax.solvers._api.measures import relative_error, timed
+from lpjax.solvers._api.posing import WithOutputs
 from lpjax.solvers._api.trials import Trials
 from lpjax.solvers._planning.cost import Tally, core_count, mgrit_pass, serial_pass
 
-__all__ = ["Tally", "Trials", "core_count", "mgrit_pass", "relative_error", "serial_pass", "timed"]
+__all__ = [
+    "Tally",
+    "Trials",
+    "WithOutputs",
+    "core_count",
+    "mgrit_pass",
+    "relative_error",
+    "serial_pass",
+    "timed",
+]

@@ -104,7 +104,7 @@ def _loss(recipe: Recipe, batch: Batch, params: Any, *, solve: Any) -> tuple[Arr
 def _as_guess(gradient: Gradient) -> Gradient:
     """Drop what the next solves do not read, above all the gradient and the saved states."""
     unread: dict[str, Any] = dict.fromkeys(
-        ("states", "iterations", "residuals", "residual", "converged")
+        ("states", "iterations", "residuals", "residual", "converged", "status")
     )
     forward, adjoint = (
         tuple(dataclasses.replace(solution, **unread) for solution in solutions)

@@ -1,5 +1,6 @@
 """Evaluating a loss, without its gradient, from the states of an earlier evaluation."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -20,8 +21,9 @@ def evaluate_from(
     def warm_solve(*args: Any, **kwargs: Any) -> Solution:
         if guess is not None and kwargs.get("guess") is None:
             kwargs["guess"] = guess[len(solutions)]
-        solutions.append(solve(*args, **kwargs))
-        return solutions[-1]
+        solution = solve(*args, **kwargs)
+        solutions.append(dataclasses.replace(solution, _ys=None))
+        return solution
 
     return loss(*args, solve=warm_solve), tuple(solutions)
 

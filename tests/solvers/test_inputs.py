@@ -229,7 +229,12 @@ def test_solvers_are_frozen_values():
         lpjax.MGRIT().factor = 2
 
 
-def test_a_step_that_closes_over_a_ref_is_refused():
-    gain = jax.new_ref(np.ones(3))
-    with pytest.raises(TypeError, match=r"closes over a jax\.Ref"):
-        lpjax.solve(lambda p, u, dt: u + p * gain[...], np.ones((4, 3)), np.ones(3))
+def test_a_step_that_writes_to_a_ref_does_so_once_for_each_layer():
+    total = jax.new_ref(jnp.zeros(()))
+
+    def step(p, u, dt):
+        total[...] += u
+        return u + p
+
+    solution = lpjax.solve(step, jnp.ones(40), 0.0, solver=lpjax.MGRIT())
+    assert (solution.final, total[...], solution.status) == (40, 780, lpjax.Status.EFFECTS)

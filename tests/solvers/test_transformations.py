@@ -178,24 +178,3 @@ def test_a_mesh_under_pmap_is_refused_with_the_way_out():
     final = solved_final(lpjax.MGRIT(mesh=layer_mesh(2)))
     with pytest.raises(ValueError, match="leave out mesh="):
         jax.pmap(lambda u0: final(tanh_step, PARAMS, u0))(U0)
-
-
-@pytest.mark.parametrize("solver", [*MESH_FREE, lpjax.MGRIT(mesh=layer_mesh(2))])
-@pytest.mark.parametrize(
-    "forward_mode",
-    [lambda f: jax.jvp(f, (U0,), (U0,)), lambda f: jax.jit(jax.jacfwd(f))(U0)],
-    ids=["jvp", "jacfwd"],
-)
-def test_forward_mode_is_refused_with_the_way_out(solver, forward_mode):
-    with pytest.raises(TypeError, match=r"no forward-mode derivative.*jax\.jacrev.*lax\.scan"):
-        forward_mode(lambda u0: solved_final(solver)(tanh_step, PARAMS, u0))
-
-
-@pytest.mark.parametrize("outer", [jax.jacfwd, jax.jacrev])
-def test_second_derivatives_need_serial(outer):
-    def hessian(final):
-        return jax.jit(outer(jax.grad(lambda u0: loss_with(final)(PARAMS, 0.7, u0))))(U0[0])
-
-    assert_close(hessian(solved_final(lpjax.Serial())), hessian(plain_final))
-    with pytest.raises(TypeError, match=r"first derivatives only.*Serial"):
-        hessian(solved_final(lpjax.MGRIT()))

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from lpjax._custom_vjp import custom_vjp
-from lpjax.layers._arguments import is_float
-from lpjax.layers._transfer import quantize_transfer
+from lpjax.layers import quantize_transfer
+from lpjax.layers.internal import is_float
 from lpjax.models._graph._nodes import Input, Node
 
 

@@ -39,8 +39,9 @@ class Probes:
         def bound(function: Callable[..., Any], *args: Any, **kwargs: Any) -> dict[str, Any]:
             if core.get_opaque_trace_state() != level:
                 raise TypeError(
-                    "value_and_grad cannot report on a solve inside a jit, vmap or loop within the "
-                    "loss. Put that transformation around value_and_grad, or call lpjax.solve there."
+                    "value_and_grad cannot report on a solve inside a jit, vmap or loop within "
+                    "the loss. Put that transformation around value_and_grad, or call lpjax.solve "
+                    "there."
                 )
             call = inspect.signature(function).bind(*args, **kwargs)
             call.apply_defaults()
@@ -61,10 +62,9 @@ class Probes:
         return {name: own_solve if name == "solve" else own_scan for name in names}
 
     def forward(self) -> tuple[Solution, ...]:
-        if self._guesses is not None and len(self._guesses) != len(self._solutions):
-            raise ValueError(
-                f"guess holds {len(self._guesses)} solves, but the loss makes {len(self._solutions)}."
-            )
+        made = len(self._solutions)
+        if self._guesses is not None and len(self._guesses) != made:
+            raise ValueError(f"guess holds {len(self._guesses)} solves, but the loss makes {made}.")
         return tuple(self._solutions)
 
     def as_arguments(self, jaxpr: core.Jaxpr) -> tuple[core.Jaxpr, Leaves]:

@@ -45,7 +45,7 @@ class Solution:
 
     @property
     def reason(self) -> str:
-        """The status in plain words. Under `vmap`, that of each kind of outcome among the members."""
+        """The status in plain words. Under `vmap`, that of each outcome among the members."""
         return " ".join(Status(code).reason for code in np.unique(self.status))
 
     def __repr__(self) -> str:

@@ -57,7 +57,7 @@ def _deferred(axis: Any, leaves: Leaves, dims: Axes, call: Call) -> tuple[Leaves
 def _of_batched_body(
     axis: Any, call: Call, inputs: Inputs, dims: Inputs
 ) -> tuple[Outputs, Outputs]:
-    """As in `lax.scan` the body is batched, so a shared weight gets one gradient for all members."""
+    """As in `lax.scan` the body is batched, so a shared weight gets a single gradient."""
     loop, stacked = call.loop, int(call.loop.microbatches > 1)
     assert loop.adjoint is not None
     iterates = bool(loop.plan.spacing or loop.adjoint.spacing)
