@@ -76,9 +76,10 @@ def value_and_grad(loss: Callable[..., Any], has_aux: bool = False) -> Callable[
         # An argument named `scan` may also be the caller's own.
         is_given = "scan" in signature.bind_partial(params, *args, **kwargs).arguments
         wants_scan = own_scan and not is_given and (own_scan.default is own_scan.empty or not names)
+        tree: Any
         leaves, tree = jax.tree.flatten(params)
         moving, blanks = _differentiated(params)
-        probes = Probes(guess and list(zip(guess.forward, guess.adjoint, strict=True)))
+        probes = Probes(list(zip(guess.forward, guess.adjoint, strict=True)) if guess else None)
 
         def probed(moved: Leaves) -> Any:
             stand_ins = probes.stand_ins([*names, *["scan"] * bool(wants_scan)])
@@ -91,7 +92,7 @@ def value_and_grad(loss: Callable[..., Any], has_aux: bool = False) -> Callable[
 
         def run(moved: Leaves, zeros: Leaves) -> Any:
             results = jaxprs.evaluate(jaxpr, *closure, *moved, *zeros)
-            return jax.tree.structure(shapes).unflatten(results)
+            return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
         differentiate = jax.value_and_grad(run, argnums=(0, 1), has_aux=True)
         (value, (aux, forward)), (grad, reports) = differentiate(pick(leaves, moving), zeros)

@@ -20,7 +20,7 @@ from lpjax.solvers._devices.distribute import distribute, unsplit
 from lpjax.solvers._methods.pipeline.microbatches import Split
 from lpjax.solvers._methods.pipeline.solver import Pipeline
 from lpjax.solvers._planning.layout import Layout, common_mesh, lay_out
-from lpjax.solvers._programs.body import Operands
+from lpjax.solvers._programs.body import Body, Operands
 from lpjax.solvers._programs.jaxprs import among, variables
 from lpjax.solvers._programs.workload import Workload
 from lpjax.solvers._trees import PyTree, is_continuous, row, row_types, types_of
@@ -128,66 +128,56 @@ def pose(
     mesh, axis = common_mesh(*solvers)
     platform = jax.default_backend() if mesh is None else mesh.devices.flat[0].platform
     obstacle = obstacle_in(traced.body)
-    if mesh is not None and (obstacle is Status.EFFECTS or _sums_over(axis, traced)):
-        mesh, obstacle, traced = (
-            None,
-            obstacle or Status.TYPES,
-            trace_on(step, operands, None, axis),
-        )
+    has_effects = obstacle is Status.EFFECTS
+    if mesh is not None and (has_effects or _sums_over(axis, traced)):
+        mesh, obstacle = None, obstacle or Status.TYPES
+        traced = trace_on(step, operands, None, axis)
     devices = 1 if mesh is None else mesh.shape[axis]
-    body = traced.body if obstacle is Status.EFFECTS else traced.body.inlined
-    types = body.input_types.state
-    state = list(map(inputs.typed_like, operands.state, types))
-    state = [
-        vary(x, t.manual_axis_type.varying - {axis} if mesh else t.manual_axis_type.varying)
-        for x, t in zip(state, types, strict=True)
-    ]
+    body = traced.body if has_effects else traced.body.inlined
+    varying = [x.manual_axis_type.varying for x in body.input_types.state]
+    state = list(map(inputs.typed_like, operands.state, body.input_types.state))
+    state = list(map(vary, state, [x - {axis} for x in varying] if mesh else varying))
     operands = operands._replace(state=state)
-    if len({x.manual_axis_type.varying for x in types}) > 1:
-        obstacle = obstacle or Status.TYPES
+    if len(set(varying)) != 1:
+        obstacle = obstacle or (Status.TYPES if state else Status.TOO_SHORT)
 
-    unchanged = [
-        x is y and obstacle is not Status.EFFECTS
-        for x, y in zip(body.inputs.state, body.outputs.state, strict=True)
-    ]
+    pairs = zip(body.inputs.state, body.outputs.state, strict=True)
+    unchanged = [x is y and not has_effects for x, y in pairs]
     slim = body.sharing(unchanged) if any(unchanged) else body
     workload = Workload.of(slim if devices == 1 else body, depth, platform, devices)
-    saves_states = any(
-        among(y, variables(body.inputs.state + body.outputs.state)) for y in body.outputs.ys
-    )
-    ys, examples, coupling = body.output_types.ys, workload.examples, None
-    while True:
-        layout = lay_out(
-            *solvers, workload, saves_states, obstacle or (None if state else Status.TOO_SHORT)
-        )
-        count = layout.microbatches
-        if count == 1 or not (coupling := step.coupling(operands, ys, count)):
-            break
-        # Code such as `squeeze()` treats a single example differently, but not two.
-        workload = dataclasses.replace(workload, examples=count // 2 if count == examples else 1)
-    _warn_of_whole_batch(solvers, layout, workload, coupling)
-
-    split = Split.of(types_of(state), ys, count) if count > 1 else None
+    workload, layout, coupling = _lay_out(step, operands, body, solvers, workload, obstacle)
+    split = None
+    if layout.microbatches > 1:
+        split = Split.of(types_of(state), body.output_types.ys, layout.microbatches)
+        traced = trace_on(step, operands, mesh, axis, split)
     if split or layout.forward.spacing or layout.adjoint.spacing:
         unchanged = [False] * len(state)
-        traced = trace_on(step, operands, mesh, axis, split) if split else traced
     else:
         traced = traced._replace(body=slim)
-    mesh = mesh if devices > 1 else None
-    return Problem(
-        step,
-        operands,
-        traced,
-        unchanged,
-        workload,
-        layout,
-        mesh,
-        axis,
-        split,
-        coupling,
-        reverse,
-        unroll,
-    )
+    placement = mesh if devices > 1 else None, axis, split, coupling
+    return Problem(step, operands, traced, unchanged, workload, layout, *placement, reverse, unroll)
+
+
+def _lay_out(
+    step: Step,
+    operands: Operands,
+    body: Body,
+    solvers: tuple[Solver, Solver],
+    workload: Workload,
+    obstacle: Status | None,
+) -> tuple[Workload, Layout, str | None]:
+    """A layout that splits the batch only as far as the step allows, and why no further."""
+    states = variables(body.inputs.state + body.outputs.state)
+    saves_states = any(among(y, states) for y in body.outputs.ys)
+    examples, coupling = workload.examples, None
+    while True:
+        layout = lay_out(*solvers, workload, saves_states, obstacle)
+        count = layout.microbatches
+        if count == 1 or not (coupling := step.coupling(operands, body.output_types.ys, count)):
+            _warn_of_whole_batch(solvers, layout, workload, coupling)
+            return workload, layout, coupling
+        # Code such as `squeeze()` treats a single example differently, but not two.
+        workload = dataclasses.replace(workload, examples=count // 2 if count == examples else 1)
 
 
 def _sums_over(axis: str, traced: Traced) -> bool:
@@ -210,5 +200,5 @@ def _warn_of_whole_batch(
         warnings.warn(
             f"Pipeline does not split the batch, because {reason}. The result is exact, but the "
             "devices take turns.",
-            stacklevel=5,
+            stacklevel=6,
         )

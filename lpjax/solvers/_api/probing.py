@@ -76,7 +76,7 @@ class Probes:
         return jaxpr.replace(invars=[*jaxpr.invars, *marked], eqns=equations), zeros
 
     def adjoint(self, gradients: Leaves) -> tuple[Solution, ...]:
-        reports = jax.tree.structure(self._marks).unflatten(gradients)
+        reports = jax.tree.unflatten(jax.tree.structure(self._marks), gradients)
         return tuple(read(*report) for read, report in zip(self._readers, reports, strict=True))
 
     def _note(self, solution: Solution) -> Solution:

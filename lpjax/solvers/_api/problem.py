@@ -1,6 +1,7 @@
 """A checked call: from the caller's pytrees to the devices and back."""
 
 import dataclasses
+from collections.abc import Hashable
 
 import jax
 import jax.numpy as jnp
@@ -42,7 +43,8 @@ from lpjax.solvers._trees import (
 
 @dataclasses.dataclass(frozen=True)
 class Problem:
-    """
+    """A traced step with its operands and its layout.
+
     Attributes:
         unchanged: the leaves of the state that the step passes on as they are. `traced.body`
             takes them as shared operands, so that they are not stored for every step.
@@ -69,19 +71,13 @@ class Problem:
         probe: Report | None = None,
     ) -> Solution:
         """The forward solution. The gradient of `probe` is the adjoint pass's report."""
-        layout, state, depth = self.layout, self.operands.state, self.workload.depth
+        layout, state, reverse = self.layout, self.operands.state, self.reverse
+        depths = self.workload.depth, layout.padded_depth
         if adjoint_guess is not None and adjoint_guess._points is None:
             adjoint_guess = None
         guesses = (
-            guessed_points(guess, state, layout.forward, depth, layout.padded_depth, self.reverse),
-            guessed_points(
-                adjoint_guess,
-                self.floats,
-                layout.adjoint,
-                depth,
-                layout.padded_depth,
-                not self.reverse,
-            ),
+            guessed_points(guess, state, layout.forward, *depths, reverse),
+            guessed_points(adjoint_guess, self.floats, layout.adjoint, *depths, not reverse),
         )
         inputs = Inputs(self.operands, *guesses, probe)
         # Eagerly, `shard_map` and a plain scan would compile their parts anew in every call.
@@ -105,10 +101,8 @@ class Problem:
         return vary(Report(points, progress), varying_axes(state))
 
     def assemble(self, final: PyTree, report: Report | None, is_adjoint: bool) -> Solution:
-        plan, depth = (
-            self.layout.adjoint if is_adjoint else self.layout.forward,
-            self.workload.depth,
-        )
+        plan = self.layout.adjoint if is_adjoint else self.layout.forward
+        depth = self.workload.depth
         if report is None:
             return solution_of(final, exact_progress(plan, self.floats), None, plan.spacing, depth)
         points = first_rows(
@@ -146,7 +140,8 @@ class Problem:
             [vary(x, like.manual_axis_type.varying) for x, like in zip(*pair, strict=False)]
             for pair in zip((shared, state, xs), body.input_types, strict=True)
         )
-        shared, long_steps = [*shared, *ring.share(self.traced.closure)], {}
+        shared = [*shared, *ring.share(self.traced.closure)]
+        long_steps: dict[Hashable, Body] = {}
         if layout.forward.spacing or layout.adjoint.spacing:
             plans = (x for x in (layout.forward, layout.adjoint) if x.spacing)
             rules = [rule for plan in plans for rule in plan.method._coarse_rules()]

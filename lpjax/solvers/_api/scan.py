@@ -15,7 +15,7 @@ from lpjax.solvers._api.posing import checked_solvers, pose, trace_on
 from lpjax.solvers._api.problem import Problem, solution_of
 from lpjax.solvers._api.solution import Solution
 from lpjax.solvers._api.step import Step
-from lpjax.solvers._core.interface import Solver
+from lpjax.solvers._core.interface import Iterative, Solver
 from lpjax.solvers._core.loop import Pass
 from lpjax.solvers._core.status import Status
 from lpjax.solvers._devices.distribute import distribute
@@ -114,17 +114,18 @@ def pose_scan(
         lengths = {
             x.shape[0] if x.ndim else None for x in jax.tree.leaves(xs_structure.build(leaves))
         }
+        depth: Any
         (depth,) = lengths if length is None else lengths | {int(length)}
         if depth == 0:
             status = Status.TOO_SHORT
-        elif isinstance(depth, int) and depth > 0 and not jax.config.jax_disable_jit:
+        elif isinstance(depth, int) and depth > 0 and not jax.config.values["jax_disable_jit"]:
             step = Step(lambda x, u, _: _pair(f(u, x)), xs_structure, state_structure, timed=False)
             operands = Operands([jnp.asarray(1.0)], state, leaves)
             traced = trace_on(step, operands, mesh, axis)
     if traced and not traced.body.hazards.effects:
         return pose(step, operands, traced, depth, solvers, bool(reverse), unroll)
     status = Status.EXACT if isinstance(solver, Serial) else Status.EFFECTS if traced else status
-    method = solver if hasattr(solver, "max_iterations") else Serial()
+    method = solver if isinstance(solver, Iterative) else Serial()
     return PlainScan((f, init, xs, length, reverse, unroll), Pass(method, False, 0, status))
 
 

@@ -73,11 +73,8 @@ def pull(recording: Recording, record: Record, cotangents: Sparse) -> Sparse:
     if record.probe is None:
         return pulled
     report = report or Report([], loop.ring.only_at(0, exact_progress(plan, start)))
-    points = put(
-        record.probe.points,
-        pick(live, floats),
-        report.points or pick(record.probe.points, pick(live, floats)),
-    )
+    points, solved = record.probe.points, pick(live, floats)
+    points = put(points, solved, report.points) if report.points else points
     report = jax.tree.map(
         lambda x, like: x.astype(like.dtype), Report(points, report.progress), record.probe
     )
@@ -97,10 +94,9 @@ def _transposed(recording: Recording, tangent: Body, read: Operands) -> tuple[Bo
 
         def of_read(values: Operands) -> Any:
             tangents = Operands(*map(put, blank, chosen, values))
-            results = jaxprs.evaluate(
+            return jaxprs.evaluate(
                 tangent.jaxpr, *shared, *tangents.shared, *tangents.state, *xs, *tangents.xs
             )
-            return results
 
         (pulled,) = jax.linear_transpose(of_read, picked(blank, chosen))(cotangent + on_ys)
         return Results(pulled.state, pulled.xs, pulled.shared)

@@ -8,13 +8,13 @@ from jax.extend import core
 
 from lpjax.solvers._autodiff.primitive import Call, Map, run_loop
 from lpjax.solvers._core.loop import Inputs, Outputs
-from lpjax.solvers._core.status import Progress, Report
+from lpjax.solvers._core.status import Report
 from lpjax.solvers._methods.run import run_plainly
 from lpjax.solvers._programs import jaxprs
 from lpjax.solvers._programs.body import Body, Operands, Results
 from lpjax.solvers._trees import Leaves, PyTree, row_types, types_of
 
-Axes = list[int | None]
+Axes = list[Any]  # an integer or None for each leaf
 
 
 def batch(axis: Any, leaves: Leaves, dims: Axes, *, call: Call, **_: Any) -> tuple[Leaves, Axes]:
@@ -81,7 +81,7 @@ def _of_batched_body(
 
     while True:
         found = _batched_axes(axis, loop.body, (shared, state, xs), *operands_with(state)[1])
-        after, ys, _ = jax.tree.map(lambda _: 0, found)
+        after, ys, _ = _everywhere(0, found)
         if (reached := [a if b is None else b for a, b in zip(state, after, strict=True)]) == state:
             break
         state = reached
@@ -113,11 +113,12 @@ def _of_batched_body(
         ]
         return leaves, [None if a is None else place for a in wanted]
 
-    (final, final_dims), (outputs, output_dims) = (
-        settle(results.state, state, stacked),
-        settle(results.ys, ys, 1 + stacked),
-    )
-    report_dims: Any = report and Report([1] * len(state), Progress(0, 0, 0, 0))  # type: ignore[arg-type]
-    return Outputs(Results(final, outputs, []), report), Outputs(
-        Results(final_dims, output_dims, []), report_dims
-    )
+    final, final_dims = settle(results.state, state, stacked)
+    outputs, output_dims = settle(results.ys, ys, 1 + stacked)
+    report_dims = report and Report(*jax.tree.map(_everywhere, (1, 0), tuple(report)))
+    out_dims = Outputs(Results(final_dims, output_dims, []), report_dims)
+    return Outputs(Results(final, outputs, []), report), out_dims
+
+
+def _everywhere(axis: int, tree: PyTree) -> PyTree:
+    return jax.tree.map(lambda _: axis, tree)

@@ -8,6 +8,7 @@ from jax.interpreters import partial_eval
 
 from lpjax.solvers._programs import jaxprs
 from lpjax.solvers._programs.body import Body, Operands, Results, flat
+from lpjax.solvers._programs.hazards import has_effects
 from lpjax.solvers._programs.jaxprs import among
 from lpjax.solvers._programs.workload import size_in_bytes
 from lpjax.solvers._trees import Leaves, cut, is_continuous, pick, put, spread
@@ -27,6 +28,8 @@ class Linearisation:
         tangents: the variables of the moving operands' tangents.
         changes: those of the results' tangents, with None for the leaves that have none.
     """
+
+    changes: Results
 
     def __init__(self, body: Body, shared: list[Any], moving: Operands) -> None:
         types = body.input_types._replace(shared=shared)
@@ -70,10 +73,10 @@ class Linearisation:
     def needs_plain_scan(self) -> bool:
         """Derivative rules with effects, and values on the host, are left to JAX's own scan."""
         moves = any(e.primitive.name == "device_put" for e in jaxprs.equations(self.jaxpr))
-        return moves or Body(self.jaxpr, (0, 0, 0)).hazards.effects
+        return moves or has_effects(self.jaxpr)
 
     def cut(self, inputs: Operands, outputs: Results) -> Body:
-        return Body(self.jaxpr, (0, 0, 0)).section(inputs, outputs)
+        return Body.cut_from(self.jaxpr, inputs, outputs)
 
     def tape(self, with_state: bool) -> list[core.Var]:
         """The values of a step that its tangent needs, and that are not at hand or cheap."""
@@ -122,11 +125,10 @@ class Linearisation:
                 break
             state = live
         jaxpr, _ = partial_eval.dce_jaxpr(tangent.jaxpr, [*state, *ys], instantiate=True)
-        ends = (
-            mask[len(mask) - len(own) :]
-            for mask, own in zip(read._replace(state=state), self.tangents, strict=True)
-        )
-        masks = ([bool(x) for x in spread(*pair)] for pair in zip(self.moving, ends, strict=True))
+        masks = []
+        for moving, flags in zip(self.moving, read._replace(state=state), strict=True):
+            # In each group of the tangent's operands, the tangents come last.
+            masks.append(put(moving, moving, flags[len(flags) - sum(moving) :]))
         return Body(jaxpr, (*tangent.counts[:2], sum(ys))), Operands(*masks)
 
 

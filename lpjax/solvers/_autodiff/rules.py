@@ -1,6 +1,7 @@
 """How JAX differentiates, transposes and splits a loop."""
 
 import functools
+from itertools import compress
 from typing import Any
 
 import jax
@@ -93,10 +94,8 @@ def _transpose(cotangents: list[Any], *leaves: Any, call: Call, **_: Any) -> Spa
 
 def _split(trace: Any, *tracers: Any, **params: Any) -> Leaves:
     """Partial evaluation. A derivative rule may carry values and their tangents in one loop."""
-    call, unknown = (
-        params["call"],
-        [not x.pval.is_known() for x in map(trace.to_jaxpr_tracer, tracers)],
-    )
+    call = params["call"]
+    unknown = [not trace.to_jaxpr_tracer(x).pval.is_known() for x in tracers]
     if call.loop.adjoint is None or not any(unknown) or not _has_known_floats(call, unknown):
         return trace.default_process_primitive(loop_p, tracers, params)
     with core.set_current_trace(trace):
@@ -105,9 +104,7 @@ def _split(trace: Any, *tracers: Any, **params: Any) -> Leaves:
 
 def _has_known_floats(call: Call, unknown: list[bool]) -> bool:
     body, masks = call.loop.body.inlined, call.inputs.unflatten(unknown).operands
-    sources = {
-        x for pair in zip(body.inputs, masks, strict=True) for x, m in zip(*pair, strict=False) if m
-    }
+    sources = {x for pair in zip(body.inputs, masks, strict=True) for x in compress(*pair)}
     while True:
         reached = jaxprs.dependents(body.jaxpr, sources)
         carried = zip(body.inputs.state, body.outputs.state, strict=True)

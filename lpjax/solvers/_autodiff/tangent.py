@@ -1,6 +1,7 @@
 """Forward mode."""
 
 import dataclasses
+from collections.abc import Callable
 
 import jax
 
@@ -10,33 +11,23 @@ from lpjax.solvers._autodiff.primitive import run_loop
 from lpjax.solvers._autodiff.recording import Record, Recording
 from lpjax.solvers._core.loop import Inputs
 from lpjax.solvers._programs.body import Operands, Results, flat
-from lpjax.solvers._trees import cut, spread, zeros_like
+from lpjax.solvers._trees import Leaves, cut, spread, zeros_like
 
 
 def push(recording: Recording, record: Record, given: Sparse) -> Sparse:
     """The tangents of the final state and the `ys`, from those of the operands."""
     loop, linear = recording.loop, recording.linear
     shared, state, xs = record.operands
-    given_tangents = picked(Operands(*cut(given, *map(len, linear.moving))[:3]), linear.moving)
-    tangents = Operands(
-        *(
-            [zeros_like(x) if t is None else t for x, t in zip(*pair, strict=True)]
-            for pair in zip(
-                picked(Operands(shared[: len(linear.moving.shared)], state, xs), linear.moving),
-                given_tangents,
-                strict=True,
-            )
-        )
-    )
+    # The closure of the derivative rules follows the shared operands, and the probe the tangents.
+    values = flat((shared[: len(linear.moving.shared)], state, xs))
+    dense = [zeros_like(x) if t is None else t for x, t in zip(values, given, strict=False)]
+    tangents = picked(Operands(*cut(dense, *map(len, linear.moving[:2]))), linear.moving)
     changes = Results(*map(present, linear.changes))
     if loop.plan.spacing and loop.stride == 1 and tangents.state:
         # The tangents are a chain of their own, which the forward pass's solver solves.
-        def derive(step: object, at: list, vector: list) -> list:
-            return jax.jvp(step, (at,), (vector,))[1]  # type: ignore[arg-type]
-
         body, tape = linear.tangent(recording.tape), recording.tapes(shared, xs, record.stored)
         long_steps, shared = recording.long_steps(
-            loop.plan, shared + tangents.shared, linear.moving.state, derive
+            loop.plan, shared + tangents.shared, linear.moving.state, _push_forward
         )
         loop = loop.replace(body=body, long_steps=long_steps, is_affine=True)
         operands = Operands(shared, tangents.state, xs + tape + tangents.xs)
@@ -49,3 +40,7 @@ def push(recording: Recording, record: Record, given: Sparse) -> Sparse:
         loop = loop.replace(body=body, plan=plan, long_steps={}, weights=len(operands.xs))
     final, ys, _ = run_loop(loop, Inputs(operands)).results
     return spread(flat(linear.changes), final[len(final) - len(changes.state) :] + ys)
+
+
+def _push_forward(step: Callable[[Leaves], Leaves], at: Leaves, tangent: Leaves) -> Leaves:
+    return jax.jvp(step, (at,), (tangent,))[1]

@@ -70,9 +70,8 @@ class ReplayingChain(Chain):
         count, runs = self.length // self.intervals // self.run_length, self.runs()
 
         def advance(j: Index, u: Leaves) -> Leaves:
-            return self.run(j, u, row(runs, self.first_row(j, self.run_length) // self.run_length))[
-                0
-            ]
+            xs = row(runs, self.first_row(j, self.run_length) // self.run_length)
+            return self.run(j, u, xs).state
 
         return repeat(advance, interval * count, count, state)
 

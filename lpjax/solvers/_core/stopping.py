@@ -42,7 +42,7 @@ def for_members(chosen: Array, new: PyTree, old: PyTree, axis: int = 0) -> PyTre
 
 def unmeasured() -> float:
     """What stands for a residual that was never measured."""
-    return 0.0 if jax.config.jax_debug_nans else jnp.nan  # type: ignore[attr-defined]
+    return 0.0 if jax.config.values["jax_debug_nans"] else jnp.nan
 
 
 class Iteration:

@@ -53,6 +53,11 @@ class Body(ByContent):
         counts = len(shared) + len(closed), len(types.state), len(results[1])
         return Body(jaxpr.replace(invars=[*shared, *closed, *rest]), counts), closure
 
+    @staticmethod
+    def cut_from(jaxpr: core.Jaxpr, inputs: Operands, outputs: Results) -> "Body":
+        counts = len(inputs.shared), len(inputs.state), len(outputs.ys)
+        return Body(jaxprs.section(jaxpr, flat(inputs), flat(outputs)), counts)
+
     def __call__(self, shared: Leaves, state: Leaves, xs: Leaves) -> Results:
         """Shared operands and inputs beyond those that it was traced with are ignored."""
         own = self.inputs
@@ -86,8 +91,7 @@ class Body(ByContent):
 
     def section(self, inputs: Operands, outputs: Results) -> "Body":
         """The part of the program that computes `outputs` from `inputs`."""
-        counts = len(inputs.shared), len(inputs.state), len(outputs.ys)
-        return Body(jaxprs.section(self.jaxpr, flat(inputs), flat(outputs)), counts)
+        return Body.cut_from(self.jaxpr, inputs, outputs)
 
     def state_only(self) -> "Body":
         body = self.inlined

@@ -34,7 +34,7 @@ def fingerprint(value: Any) -> Hashable:
         return tuple(map(fingerprint, value))
     if isinstance(value, float | complex | np.generic | np.ndarray):
         return np.shape(value), np.result_type(value), np.asarray(value).tobytes()
-    return value if type(value).__hash__ else _Held(value, id(value))
+    return value if isinstance(value, Hashable) else _Held(value, id(value))
 
 
 def _of_program(jaxpr: core.Jaxpr) -> Hashable:
@@ -81,4 +81,4 @@ def call_whole(function: Callable[..., Any], *arguments: Any) -> Any:
         results = jax.jit(run)(*leaves)
     else:
         results = call_compiled(run, jaxpr, *leaves)
-    return jax.tree.structure(shapes).unflatten(results)
+    return jax.tree.unflatten(jax.tree.structure(shapes), results)

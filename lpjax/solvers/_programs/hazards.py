@@ -20,7 +20,8 @@ _FOREIGN = jaxprs.names("io_callback pure_callback")
 
 @dataclasses.dataclass(frozen=True)
 class Hazards:
-    """
+    """What limits the ways in which a body may be run.
+
     Attributes:
         effects: it prints, writes or checks, which must happen once for each step and in order.
         open_loop: it has a loop that only the state ends, and a guessed state may not.
@@ -39,7 +40,7 @@ class Hazards:
     def of(jaxpr: core.Jaxpr, state: Sequence[core.Var]) -> "Hazards":
         equations = list(jaxprs.equations(jaxpr))
         return Hazards(
-            effects=any(type(x).__name__ != "NamedAxisEffect" for x in jaxpr.effects),
+            effects=has_effects(jaxpr),
             open_loop=_has_open_loop(jaxpr, state),
             callback=any(x.primitive.name in _FOREIGN for x in equations),
             batchable=all(map(_is_batchable, equations)),
@@ -49,6 +50,10 @@ class Hazards:
     @property
     def needs_true_states(self) -> bool:
         return self.effects or self.open_loop or self.callback
+
+
+def has_effects(jaxpr: core.Jaxpr) -> bool:
+    return any(type(x).__name__ != "NamedAxisEffect" for x in jaxpr.effects)
 
 
 def _has_open_loop(jaxpr: core.Jaxpr, state: Sequence[core.Var]) -> bool:
