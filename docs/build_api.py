@@ -19,6 +19,7 @@ MODULES = (
     "lpjax.training",
     "lpjax.formats",
     "lpjax.plot",
+    "lpjax.testing",
 )
 _NOTICE = "<!-- Written by `make api` from the docstrings. Edit those. -->"
 _SECTIONS = "Args|Attributes|Returns|Raises"

@@ -23,8 +23,7 @@ class custom_vjp(Generic[Result]):
     def __init__(self, fun: Callable[..., Result], nondiff_argnums: Sequence[int] = ()) -> None:
         functools.update_wrapper(self, fun)
         self.fun, self._static = fun, tuple(nondiff_argnums)
-        self._call = jax.custom_jvp(fun, self._static)
-        self._call.defjvp(self._jvp, symbolic_zeros=True)
+        self._call = self._with_rule(fun)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Result:
         return self._call(*args, **kwargs)
@@ -34,9 +33,11 @@ class custom_vjp(Generic[Result]):
         if not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(args)):
             return self.fun(*args)
         keep_all = jax.checkpoint_policies.everything_saveable
-        return jax.checkpoint(
+        # The outer rule is the one that gets inlined, and the checkpoint shields the inner one.
+        shielded = jax.checkpoint(
             self._call, prevent_cse=False, policy=keep_all, static_argnums=self._static
-        )(*args)
+        )
+        return self._with_rule(functools.wraps(self.fun)(lambda *args: shielded(*args)))(*args)
 
     def defvjp(
         self,
@@ -51,6 +52,11 @@ class custom_vjp(Generic[Result]):
         with None for zeros. It returns the result's tangent, in which None may stand for zeros too.
         """
         self._rules = fwd, bwd, symbolic_zeros, push
+
+    def _with_rule(self, fun: Callable[..., Result]) -> Any:
+        call = jax.custom_jvp(fun, self._static)
+        call.defjvp(self._jvp, symbolic_zeros=True)
+        return call
 
     def _jvp(self, *given: Any) -> tuple[Any, Any]:
         fwd, bwd, symbolic_zeros, own_push = self._rules

@@ -38,7 +38,7 @@ def solve_stateful(
         return after, (written if differentiable else lax.stop_gradient(written)) if update else {}
 
     options = {"t_final": t_final, "solver": solver, "adjoint": adjoint}
-    solution = solve(WithOutputs(with_writes), layers, u0, **options)
+    solution = solve(WithOutputs(with_writes), layers, u0, **options, save_states=False)
     if not update or solution._ys is not None:
         return solution.final, solution._ys if update else {}
 

@@ -6,6 +6,7 @@ import pytest
 import lpjax
 from experiments import coarse_rules, convergence, datasets, one_shot, scaling
 from lpjax.benchmark._cases import fixed_cycles
+from lpjax.solvers._programs import hazards
 from lpjax.solvers.internal import core_count
 
 
@@ -71,11 +72,13 @@ def test_a_warm_start_rescues_one_cycle(quick):
 
 
 @pytest.mark.parametrize("rule", ["inject", "sum"])
-def test_counted_work_is_the_work_that_a_solve_does(rule):
+def test_counted_work_is_the_work_that_a_solve_does(rule, monkeypatch):
     calls = []
+    # A body with a callback would otherwise run serially.
+    monkeypatch.setattr(hazards, "_FOREIGN", ())
 
     def step(p, u, dt):
-        jax.debug.callback(lambda *_: calls.append(None), p, u)
+        p = jax.pure_callback(lambda p, _: calls.append(None) or p, p, p, u)
         return u + dt * jnp.tanh(p * u)
 
     solver = fixed_cycles(1, coarse=rule, levels=3, vectorize=False)
@@ -83,8 +86,7 @@ def test_counted_work_is_the_work_that_a_solve_does(rule):
     guess = None
     for warm in (False, True):
         calls.clear()
-        guess = solve(guess)
-        jax.effects_barrier()
+        guess = jax.block_until_ready(solve(guess))
         assert 2 * len(calls) == one_shot.gradient_work(solver, 32, warm).evaluations
 
 

@@ -290,4 +290,4 @@ def test_every_rule_is_reached_by_a_case(monkeypatch):
 
 def test_python_numbers_outside_jit():
     assert jax.jvp(layers.relu, (1.0,), (2.0,)) == (1, 2)
-    assert jax.hessian(layers.tanh)(0.5) == pytest.approx(jax.hessian(jnp.tanh)(0.5), 1e-12)
+    np.testing.assert_allclose(jax.hessian(layers.tanh)(0.5), jax.hessian(jnp.tanh)(0.5), 1e-12)
