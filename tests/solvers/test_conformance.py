@@ -1,0 +1,102 @@
+"""Every solver passes the conformance suite, and broken ones fail it."""
+
+import dataclasses
+
+import jax
+import numpy as np
+import pytest
+from jax.sharding import Mesh
+
+import lpjax
+from lpjax.solvers._core import chain
+from lpjax.solvers._methods.mgrit.cycle import Hierarchy
+from lpjax.testing import Conformance
+from tests.solvers.parareal import Parareal
+
+GRID = Mesh(np.array(jax.devices()[:6]).reshape(2, 3), ("data", "layers"))
+
+
+class TestAuto(Conformance):
+    solver = lpjax.Auto()
+
+
+class TestSerialAtOnce(Conformance):
+    solver, examples = lpjax.Serial(vectorize=True), 4
+
+
+class TestSerialRecomputedOnDevices(Conformance):
+    solver, examples = lpjax.Serial(recompute=True, mesh=GRID), 4
+
+
+@pytest.mark.filterwarnings("ignore:Pipeline does not split")
+class TestPipeline(Conformance):
+    solver, examples = lpjax.Pipeline(2, GRID), 6
+
+
+class TestMGRIT(Conformance):
+    solver, iterations = lpjax.MGRIT(), 10
+
+
+class TestMGRITOnDevices(Conformance):
+    solver = lpjax.MGRIT(2, 2, "inject", mesh=GRID, relaxation="FCF", vectorize=True)
+    iterations, exact_intervals, examples = 12, 2, 4
+
+
+class TestParareal(Conformance):
+    solver, iterations, examples = Parareal(), 14, 4
+
+
+class TwoLevels(Conformance):
+    solver = lpjax.MGRIT(levels=2, relaxation="FCF")
+    iterations, exact_intervals = 8, 2
+
+
+def test_the_unbroken_solver_passes():
+    TwoLevels().test_iteration_count()
+    TwoLevels().test_exact_intervals()
+
+
+def test_a_correction_that_does_nothing_is_caught(monkeypatch):
+    def relaxed_only(self, iterate, ends, level=0):
+        return iterate._replace(points=ends)
+
+    monkeypatch.setattr(Hierarchy, "correct", relaxed_only)
+    with pytest.raises(AssertionError, match="It took"):
+        TwoLevels().test_iteration_count()
+
+
+def test_a_skipped_relaxation_is_caught():
+    class Unsmoothed(lpjax.MGRIT):
+        def smooth(self, chain, points, ends):
+            return points, ends
+
+    class Suite(TwoLevels):
+        solver = Unsmoothed(levels=2, relaxation="FCF")
+
+    with pytest.raises(AssertionError, match="Not equal to tolerance"):
+        Suite().test_exact_intervals()
+
+
+def test_a_border_that_is_off_by_one_is_caught(monkeypatch):
+    def one_early(self, points):
+        return self.ring.from_previous([x[-2] for x in points], self.start)
+
+    class Suite(TwoLevels):
+        solver = dataclasses.replace(TwoLevels.solver, mesh=GRID)
+
+    monkeypatch.setattr(chain.Chain, "incoming", one_early)
+    with pytest.raises(AssertionError):
+        Suite().test_iteration_count()
+    with pytest.raises(AssertionError, match="Not equal to tolerance"):
+        Suite().test_inside_checkpoint()
+
+
+def test_an_own_solver_runs_on_a_mesh():
+    @dataclasses.dataclass(frozen=True)
+    class OnDevices(Parareal):
+        mesh: Mesh = GRID
+
+    class Suite(TestParareal):
+        solver = OnDevices()
+
+    Suite().test_iteration_count()
