@@ -77,6 +77,7 @@ def _push(*leaves: Array, linear: LinearMap, tree: Any) -> list[Array]:
 
 def _transpose(cotangents: list[Any], *leaves: Any, linear: LinearMap, tree: Any) -> Sparse:
     (residuals, _), tangents = tree.unflatten(leaves)
+    residuals = jax.tree.map(jnp.asarray, residuals)  # A `jit` hands on its literals as they are.
     given = _spread([None if type(x) is ad.Zero else x for x in cotangents], linear.types)
     if not _present(given):
         return [None] * len(leaves)

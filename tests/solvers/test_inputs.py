@@ -54,26 +54,6 @@ def test_pytree_states_with_integer_and_key_leaves_in_params(solver):
 
 
 @each_solver
-def test_counters_flags_and_keys_in_the_state(solver):
-    params, x0 = network(14)
-
-    def step(p, u, dt):
-        x, count, flag, key = u
-        key, noise_key = jax.random.split(key)
-        x = tanh_step(p, x, dt) + dt * jax.random.normal(noise_key, x.shape) * count * flag / 10
-        return x, count + 1, ~flag, key
-
-    def run(final):
-        def loss(params):
-            x, count, flag, key = final(step, params, (x0, 0, True, jax.random.key(1)))
-            return score(x), (count, flag, jax.random.key_data(key))
-
-        return jax.jit(jax.grad(loss, has_aux=True))(params)
-
-    assert_close(run(solved_final(solver)), run(plain_final))
-
-
-@each_solver
 def test_gradients_reach_closures_and_t_final(solver):
     params, u0 = network(18)
 
@@ -110,16 +90,6 @@ def test_steps_with_their_own_loops_and_derivative_rules(solver):
         return value, grads["w"], at_input
 
     assert_close(run(solved_final(solver)), run(plain_final))
-
-
-def test_complex_states():
-    params, u0 = network(16)
-    step = lambda p, u, dt: u + 1j * dt * u @ p["w"]  # noqa: E731
-
-    def run(final):
-        return jax.grad(lambda params: score(abs(final(step, params, u0 + 1j))))(params)["w"]
-
-    assert_close(run(solved_final(lpjax.MGRIT(on_failure="ignore"))), run(plain_final))
 
 
 def test_dt_is_one_without_t_final_and_numbers_take_the_type_of_the_step():

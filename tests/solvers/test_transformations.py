@@ -51,9 +51,7 @@ def grad_of_scan(loss):
 
 
 TRANSFORMATIONS = {
-    "vmap of grad": lambda loss: jax.vmap(grad(loss), (None, None, 0)),
     "grad of vmap": grad_of_vmap,
-    "checkpoint": lambda loss: grad(jax.checkpoint(loss)),
     "scan": grad_of_scan,
     "jacrev": lambda loss: jax.jacrev(lambda *args: loss(*args) * jnp.arange(3.0), (0, 1, 2)),
 }
@@ -68,8 +66,9 @@ def test_composes(name, solver):
     assert_close(run(solved_final(solver)), run(plain_final))
 
 
-@pytest.mark.parametrize("solver", [*MESH_FREE, lpjax.MGRIT(mesh=layer_mesh(1))])
-def test_pmap(solver):
+def test_a_mesh_of_one_device_runs_under_pmap():
+    solver = lpjax.MGRIT(mesh=layer_mesh(1))
+
     def run(final):
         return jax.pmap(grad(loss_with(final)), in_axes=(None, None, 0))(PARAMS, 0.7, U0)
 

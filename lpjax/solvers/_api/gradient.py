@@ -76,13 +76,16 @@ def value_and_grad(loss: Callable[..., Any], has_aux: bool = False) -> Callable[
         # An argument named `scan` may also be the caller's own.
         is_given = "scan" in signature.bind_partial(params, *args, **kwargs).arguments
         wants_scan = own_scan and not is_given and (own_scan.default is own_scan.empty or not names)
+        wanted = names
+        if wants_scan:  # Such a loss may have `**options` for other things than a `solve`.
+            wanted = ["scan", *(name for name in names if name in signature.parameters)]
         tree: Any
         leaves, tree = jax.tree.flatten(params)
         moving, blanks = _differentiated(params)
         probes = Probes(list(zip(guess.forward, guess.adjoint, strict=True)) if guess else None)
 
         def probed(moved: Leaves) -> Any:
-            stand_ins = probes.stand_ins([*names, *["scan"] * bool(wants_scan)])
+            stand_ins = probes.stand_ins(wanted)
             result = loss(tree.unflatten(put(leaves, moving, moved)), *args, **stand_ins, **kwargs)
             value, aux = result if has_aux else (result, None)
             return value, (aux, probes.forward())

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -116,6 +117,8 @@ def pose_scan(
         }
         depth: Any
         (depth,) = lengths if length is None else lengths | {int(length)}
+        if operator.index(unroll) < 0:
+            raise ValueError(unroll)
         if depth == 0:
             status = Status.TOO_SHORT
         elif isinstance(depth, int) and depth > 0 and not jax.config.values["jax_disable_jit"]:

@@ -68,7 +68,7 @@ def _compiled(function: _Held) -> Callable[..., Any]:
 
 
 def call_compiled(function: Callable[..., Any], description: Any, *arguments: Any) -> Any:
-    """`jit(function)`, shared by all functions of one description. The arguments are concrete."""
+    """`jit(function)`, shared by all functions of one description."""
     return _compiled(_Held(function, fingerprint(description)))(*arguments)
 
 
@@ -77,7 +77,9 @@ def call_whole(function: Callable[..., Any], *arguments: Any) -> Any:
     jaxpr, closure, shapes = jaxprs.trace(function, *arguments)
     leaves = [*closure, *jax.tree.leaves(arguments)]
     run = functools.partial(jaxprs.evaluate, jaxpr)
-    if any(isinstance(x, jax.core.Tracer) for x in (*leaves, jax.lax.iota(np.int32, 1))):
+    has_rules = any(_DERIVATIVE_RULES.intersection(x.params) for x in jaxprs.equations(jaxpr))
+    is_traced = any(isinstance(x, jax.core.Tracer) for x in (*leaves, jax.lax.iota(np.int32, 1)))
+    if has_rules and is_traced:  # A fingerprint cannot tell whether two rules are the same.
         results = jax.jit(run)(*leaves)
     else:
         results = call_compiled(run, jaxpr, *leaves)
