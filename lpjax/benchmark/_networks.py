@@ -67,17 +67,10 @@ class Network:
     def trained_weights(self) -> Params:
         """The fresh weights after some steps of Adam on `loss`."""
         batch = min(64, max(2, _TRAINING_VALUES // math.prod(self.shape[1:])))
-        u0, gradient = self.inputs(batch, seed=2), jax.grad(loss(self.solved(self.trainer)))
-        start, update, weights = optimizers.adam(_LEARNING_RATE)
-
-        @jax.jit
-        def train(params: Params) -> Params:
-            def advance(i: Any, state: Any) -> Any:
-                return update(i, gradient(weights(state), u0), state)
-
-            return weights(lax.fori_loop(0, _TRAINING_STEPS, advance, start(params)))
-
-        return train(self.fresh_weights())
+        u0, score = self.inputs(batch, seed=2), loss(self.solved(self.trainer))
+        return trained_by_adam(
+            lambda params, _: score(params, u0), self.fresh_weights(), _TRAINING_STEPS, _LEARNING_RATE
+        )
 
     def scanned(self, unroll: int) -> Forward:
         """What people write without lpjax."""
@@ -88,6 +81,18 @@ class Network:
 
     def solved(self, solver: Solver) -> Forward:
         return lambda params, u0: solve(self.step, params, u0, t_final=T_FINAL, solver=solver).final
+
+
+def trained_by_adam(
+    score: Callable[[Params, Array], Array], params: Params, steps: int, rate: float
+) -> Params:
+    """`score` takes the weights and the number of the step."""
+    start, update, weights = optimizers.adam(rate)
+
+    def advance(i: Any, state: Any) -> Any:
+        return update(i, jax.grad(score)(weights(state), i), state)
+
+    return jax.jit(lambda params: weights(lax.fori_loop(0, steps, advance, start(params))))(params)
 
 
 def misfit(final: Array, u0: Array) -> Array:

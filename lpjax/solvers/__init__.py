@@ -9,8 +9,10 @@ from lpjax.solvers._api.solve import solve
 from lpjax.solvers._core.chain import Chain
 from lpjax.solvers._core.interface import Iterate, Iterative, Solver
 from lpjax.solvers._core.status import Status
+from lpjax.solvers._methods.chunks import Chunks
 from lpjax.solvers._methods.mgrit.downsample import Downsample
 from lpjax.solvers._methods.mgrit.solver import MGRIT
+from lpjax.solvers._methods.newton import Newton
 from lpjax.solvers._methods.pipeline.solver import Pipeline
 from lpjax.solvers._methods.serial import Serial
 
@@ -18,10 +20,12 @@ __all__ = [
     "MGRIT",
     "Auto",
     "Chain",
+    "Chunks",
     "Downsample",
     "Gradient",
     "Iterate",
     "Iterative",
+    "Newton",
     "Pipeline",
     "Plan",
     "Serial",

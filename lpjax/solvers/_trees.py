@@ -142,6 +142,11 @@ def split_leading(tree: PyTree, count: int) -> PyTree:
     return jax.tree.map(lambda x: x.reshape(count, len(x) // count, *x.shape[1:]), tree)
 
 
+def largest_divisor(count: int, limit: int) -> int:
+    """The largest divisor of `count` up to `limit`, or 1."""
+    return next((n for n in range(min(count, limit), 1, -1) if count % n == 0), 1)
+
+
 def pick(leaves: Iterable[Any], mask: Iterable[Any]) -> list[Any]:
     return [x for x, chosen in zip(leaves, mask, strict=True) if chosen]
 

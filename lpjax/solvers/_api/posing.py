@@ -22,7 +22,7 @@ from lpjax.solvers._methods.pipeline.solver import Pipeline
 from lpjax.solvers._planning.layout import Layout, common_mesh, lay_out
 from lpjax.solvers._programs.body import Body, Operands
 from lpjax.solvers._programs.jaxprs import among, variables
-from lpjax.solvers._programs.workload import Workload
+from lpjax.solvers._programs.workload import Workload, batch_size
 from lpjax.solvers._trees import PyTree, is_continuous, row, row_types, types_of
 
 
@@ -89,8 +89,9 @@ def checked_solvers(solver: Any, adjoint: Any) -> tuple[Solver, Solver]:
             raise TypeError(
                 f"{name} must be a solver such as lpjax.Serial() or lpjax.MGRIT(), not {value!r}."
             )
-        if type(value).__hash__ is None:
-            raise TypeError(f"{name} cannot be hashed. Declare its class @dataclass(frozen=True).")
+        # Compiled programs are looked up by their solver, so it must not change afterwards.
+        if not getattr(getattr(value, "__dataclass_params__", None), "frozen", False):
+            raise TypeError(f"{name} could change. Declare its class @dataclass(frozen=True).")
     return solvers
 
 
@@ -150,7 +151,10 @@ def pose(
     if layout.microbatches > 1:
         split = Split.of(types_of(state), body.output_types.ys, layout.microbatches)
         traced = trace_on(step, operands, mesh, axis, split)
-    if split or layout.forward.spacing or layout.adjoint.spacing:
+    methods = [x.method for x in (layout.forward, layout.adjoint) if x.spacing]
+    if any(method.by_example for method in methods):
+        layout = dataclasses.replace(layout, examples=_independent_examples(step, operands, slim))
+    if split or any(layout.stride > 1 or method._coarse_rules() for method in methods):
         unchanged = [False] * len(state)
     else:
         traced = traced._replace(body=slim)
@@ -178,6 +182,14 @@ def _lay_out(
             return workload, layout, coupling
         # Code such as `squeeze()` treats a single example differently, but not two.
         workload = dataclasses.replace(workload, examples=count // 2 if count == examples else 1)
+
+
+def _independent_examples(step: Step, operands: Operands, body: Body) -> int:
+    floats = [x for x in body.input_types.state if is_continuous(x)]
+    size = batch_size(operands.state)
+    if size == 1 or any(x.shape[:1] != (size,) for x in floats):
+        return 1
+    return 1 if step.coupling(operands, None, 1) else size
 
 
 def _sums_over(axis: str, traced: Traced) -> bool:

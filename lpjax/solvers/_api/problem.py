@@ -14,7 +14,7 @@ from lpjax.solvers._api.solution import Solution
 from lpjax.solvers._api.step import Step, Traced
 from lpjax.solvers._api.warm_start import guessed_points
 from lpjax.solvers._autodiff.rules import run_loop
-from lpjax.solvers._core.loop import Inputs, Loop
+from lpjax.solvers._core.loop import Inputs, Loop, Pass
 from lpjax.solvers._core.residual import residual_dtype
 from lpjax.solvers._core.status import Progress, Report
 from lpjax.solvers._core.stopping import unmeasured
@@ -75,20 +75,25 @@ class Problem:
         depths = self.workload.depth, layout.padded_depth
         if adjoint_guess is not None and adjoint_guess._points is None:
             adjoint_guess = None
+        floats, carried = self.floats, [not x for x in self.unchanged]
         guesses = (
-            guessed_points(guess, state, layout.forward, *depths, reverse),
-            guessed_points(adjoint_guess, self.floats, layout.adjoint, *depths, not reverse),
+            guessed_points(guess, state, carried, layout.forward, depths, reverse),
+            guessed_points(
+                adjoint_guess, floats, [True] * len(floats), layout.adjoint, depths, not reverse
+            ),
         )
         inputs = Inputs(self.operands, *guesses, probe)
         # Eagerly, `shard_map` and a plain scan would compile their parts anew in every call.
-        is_whole = self.mesh is None and not self.traced.body.hazards.effects
-        final, ys, report = self._run(inputs) if is_whole else call_whole(self._run, inputs)
+        is_one_call = self.mesh is None and not self.traced.body.hazards.effects
+        final, ys, report = self._run(inputs) if is_one_call else call_whole(self._run, inputs)
         solution = self.assemble(self.step.state.build(final), lax.stop_gradient(report), False)
         return dataclasses.replace(solution, _ys=self.traced.ys.build(ys))
 
     @property
     def floats(self) -> Leaves:
-        return [x for x in self.operands.state if is_continuous(x)]
+        """The leaves that can have an adjoint."""
+        pairs = zip(self.operands.state, self.unchanged, strict=True)
+        return [x for x, unchanged in pairs if is_continuous(x) and not unchanged]
 
     def blank_probe(self) -> Report | None:
         """Zeros in the form of the adjoint pass's report, all of them floats."""
@@ -102,13 +107,10 @@ class Problem:
 
     def assemble(self, final: PyTree, report: Report | None, is_adjoint: bool) -> Solution:
         plan = self.layout.adjoint if is_adjoint else self.layout.forward
-        depth = self.workload.depth
-        if report is None:
-            return solution_of(final, exact_progress(plan, self.floats), None, plan.spacing, depth)
-        points = first_rows(
-            unsplit(report.points), depth // plan.spacing, self.reverse != is_adjoint
-        )
-        return solution_of(final, report.progress, points, plan.spacing, depth)
+        depth, backward = self.workload.depth, self.reverse != is_adjoint
+        points = report and first_rows(unsplit(report.points), depth // plan.spacing, backward)
+        progress = report.progress if report else exact_progress(plan, self.operands.state)
+        return solution_of(final, progress, points, plan, depth)
 
     def _run(self, inputs: Inputs) -> tuple[Leaves, Leaves, Report | None]:
         (shared, start, xs), guess, adjoint_guess, probe = inputs
@@ -142,9 +144,9 @@ class Problem:
         )
         shared = [*shared, *ring.share(self.traced.closure)]
         long_steps: dict[Hashable, Body] = {}
-        if layout.forward.spacing or layout.adjoint.spacing:
-            plans = (x for x in (layout.forward, layout.adjoint) if x.spacing)
-            rules = [rule for plan in plans for rule in plan.method._coarse_rules()]
+        methods = [x.method for x in (layout.forward, layout.adjoint) if x.spacing]
+        if any(layout.stride > 1 or method._takes_long_steps() for method in methods):
+            rules = [rule for method in methods for rule in method._coarse_rules()]
             long_steps, shared = self.step.long_steps(body, shared, rules)
         if ring.axis in varying_axes(state):
             # Where the body itself marks a value as varying, its gradient is a sum over the
@@ -165,6 +167,7 @@ class Problem:
             unroll=self.unroll,
             long_steps=long_steps,
             stride=layout.stride,
+            examples=layout.examples,
             microbatches=layout.microbatches,
         )
         probe = probe_progress and Report(probe_points, probe_progress)
@@ -175,11 +178,11 @@ class Problem:
 
 
 def solution_of(
-    final: PyTree, progress: Progress, points: Leaves | None, spacing: int, depth: int
+    final: PyTree, progress: Progress, points: Leaves | None, plan: Pass, depth: int
 ) -> Solution:
     iterations, status = progress.iterations.astype(jnp.int32), progress.status.astype(jnp.int32)
     residuals = progress.residuals
     if slots := residuals.shape[-1]:
         residuals = jnp.where(indices(slots) < iterations, residuals, unmeasured())
     facts = iterations, residuals, progress.residual, progress.converged
-    return Solution(final, None, *facts, points, spacing, depth, status)
+    return Solution(final, None, *facts, points, plan.spacing, depth, status, None, plan.why)

@@ -90,7 +90,7 @@ class PlainScan(NamedTuple):
         return dataclasses.replace(self.report(final), _ys=ys)
 
     def report(self, final: PyTree = None) -> Solution:
-        return solution_of(final, exact_progress(self.plan, []), None, 0, 0)
+        return solution_of(final, exact_progress(self.plan, []), None, self.plan, 0)
 
 
 def pose_scan(

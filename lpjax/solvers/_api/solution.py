@@ -42,11 +42,15 @@ class Solution:
     _depth: int = dataclasses.field(metadata={"static": True})
     status: Array = None  # type: ignore[assignment]
     _ys: PyTree = None
+    _why: str = dataclasses.field(default="", metadata={"static": True})
 
     @property
     def reason(self) -> str:
-        """The status in plain words. Under `vmap`, that of each outcome among the members."""
-        return " ".join(Status(code).reason for code in np.unique(self.status))
+        """What `Auto` chose, and the status, in plain words. Under `vmap`, every member's."""
+        if isinstance(self.status, jax.core.Tracer):
+            raise TypeError("reason needs values: return the Solution from jit, and read it there.")
+        outcomes = [Status(code).reason for code in np.unique(self.status)]
+        return " ".join([self._why, *outcomes]).strip()
 
     def __repr__(self) -> str:
         return display.solution_text(self)

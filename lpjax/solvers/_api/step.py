@@ -97,19 +97,19 @@ class Step:
             shared = [*shared, *lax.stop_gradient(closure)]
         return bodies, shared
 
-    def coupling(self, operands: Operands, ys: Sequence[Any], count: int) -> str | None:
-        """Why the batch cannot be split into `count` micro-batches, or None if it can."""
+    def coupling(self, operands: Operands, ys: Sequence[Any] | None, count: int) -> str | None:
+        """Why the batch cannot be split into `count` parts, if so. Without `ys`, they may mix."""
         shared, state, xs = operands
-        split, reasons = Split.of(types_of(state), ys, count), []
+        split, reasons = Split.of(types_of(state), ys or [], count), []
 
         def look() -> None:
             # To the check, the `ys` are leaves of the state that no step reads.
             def step(leaves: Leaves) -> Leaves:
-                after, ys, _ = self._apply(shared, leaves[: len(state)], weights)
-                return after + ys
+                after, outputs, _ = self._apply(shared, leaves[: len(state)], weights)
+                return after + outputs if ys else after
 
             weights = row(unsplit(xs), 0)
-            reasons.append(coupling(step, [*state, *ys], split.batched, split.part))
+            reasons.append(coupling(step, [*state, *(ys or ())], split.batched, split.part))
 
         jax.eval_shape(look)
         return reasons[0]

@@ -5,22 +5,31 @@ from jax import lax
 from lpjax.solvers._api.inputs import flatten
 from lpjax.solvers._api.solution import Solution
 from lpjax.solvers._core.loop import Pass
-from lpjax.solvers._trees import Leaves, padded, rows
+from lpjax.solvers._trees import Leaves, padded, pick, rows
 
 
 def guessed_points(
-    guess: Solution | None, state: Leaves, plan: Pass, depth: int, padded_depth: int, backward: bool
+    guess: Solution | None,
+    state: Leaves,
+    carried: list[bool],
+    plan: Pass,
+    depths: tuple[int, int],
+    backward: bool,
 ) -> Leaves | None:
-    """The padded points that a pass starts from, or None if `guess` holds none for it."""
+    """The padded points of the `carried` leaves, or None if `guess` holds none for this pass."""
     if guess is None:
         return None
+    depth, padded_depth = depths
     _check(guess, depth, state)
+    state, points = pick(state, carried), guess._points or []
     if not (plan.spacing and state):
         return None
-    if guess._points is not None and plan.spacing % guess._spacing == 0:
-        known, every = guess._points, plan.spacing // guess._spacing
+    points = pick(points, carried) if len(points) == len(carried) else points
+    if len(points) == len(state) and plan.spacing % guess._spacing == 0:
+        known, every = points, plan.spacing // guess._spacing
     elif guess.states is not None:
-        known, every = rows(flatten(guess.states, "guess")[0], slice(1, None)), plan.spacing
+        known = rows(pick(flatten(guess.states, "guess")[0], carried), slice(1, None))
+        every = plan.spacing
     else:
         return None
     known = rows(known, slice(len(known[0]) % every if backward else every - 1, None, every))
@@ -36,5 +45,7 @@ def _check(guess: Solution, depth: int, state: Leaves) -> None:
     theirs = [x.shape[1:] for x in guess._points or ()]
     theirs = theirs or [x.shape for x in flatten(guess.final, "guess")[0]]
     ours = [x.shape for x in state]
-    if theirs != ours:
+    # Leaves that the step passes on unchanged may have no points.
+    remaining = iter(ours)
+    if not all(shape in remaining for shape in theirs):
         raise ValueError(f"guess holds states of shapes {theirs}, but those of u0 are {ours}.")

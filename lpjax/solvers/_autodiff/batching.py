@@ -50,7 +50,8 @@ def _deferred(axis: Any, leaves: Leaves, dims: Axes, call: Call) -> tuple[Leaves
         x if dim is None else core.unmapped_aval(axis.size, dim, x, axis.explicit_mesh_axis)
         for x, dim in zip(call.types, out_dims, strict=True)
     )
-    mapping = Map(tuple(dims), tuple(out_dims), axis.size, axis.name, axis.spmd_name)
+    name = axis.name if axis.name in call.loop.body.hazards.axes else f"lpjax {len(call.maps)}"
+    mapping = Map(tuple(dims), tuple(out_dims), axis.size, name, axis.spmd_name)
     return call._replace(types=types, maps=(*call.maps, mapping)).bind(*leaves), out_dims
 
 

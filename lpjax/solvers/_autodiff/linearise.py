@@ -10,7 +10,7 @@ from lpjax.solvers._programs import jaxprs
 from lpjax.solvers._programs.body import Body, Operands, Results, flat
 from lpjax.solvers._programs.hazards import has_effects
 from lpjax.solvers._programs.jaxprs import among
-from lpjax.solvers._programs.workload import size_in_bytes
+from lpjax.solvers._programs.workload import least_to_store
 from lpjax.solvers._trees import Leaves, cut, is_continuous, pick, put, spread
 
 
@@ -82,25 +82,10 @@ class Linearisation:
         """The values of a step that its tangent needs, and that are not at hand or cheap."""
         _, state, xs = self.inputs
         changing = jaxprs.dependents(self.jaxpr, [*state, *xs]) - self._linear - set(xs)
-        makers = {x: e for e in self.jaxpr.eqns for x in e.outvars}
         linear = [e for e in self.jaxpr.eqns if self._linear.intersection(e.outvars)]
-
-        def tape_without(recomputed: frozenset[str]) -> list[core.Var]:
-            needed = {x for e in linear for x in e.invars if among(x, changing)}
-            for equation in reversed(self.jaxpr.eqns):
-                # Keys have no arithmetic, which a tape needs on its way between devices.
-                keys = any(_is_key(x) and x in needed for x in equation.outvars)
-                if needed.intersection(equation.outvars) and (
-                    keys or equation.primitive.name in recomputed
-                ):
-                    needed.difference_update(equation.outvars)
-                    needed.update(x for x in equation.invars if among(x, changing))
-            return [x for x in state if with_state or x in needed] + [
-                x for x in makers if x in needed
-            ]
-
-        tapes = tape_without(jaxprs.CHEAP), tape_without(frozenset())
-        return min(tapes, key=lambda tape: size_in_bytes(x.aval for x in tape))
+        needed = (x for e in linear for x in e.invars if among(x, changing))
+        leading = state if with_state else []
+        return leading + least_to_store(self.jaxpr, needed, changing, free=leading)
 
     def tangent(self, tape: list[core.Var]) -> Body:
         """The linear part. Its operands are the primal ones followed by their tangents."""
@@ -138,7 +123,3 @@ def present(values: list[Any]) -> list[Any]:
 
 def has(values: list[Any]) -> list[bool]:
     return [x is not None for x in values]
-
-
-def _is_key(variable: Any) -> bool:
-    return bool(jax.dtypes.issubdtype(getattr(variable.aval, "dtype", bool), jax.dtypes.extended))

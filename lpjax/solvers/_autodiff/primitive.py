@@ -59,8 +59,10 @@ class Call(NamedTuple):
         return loop_p.bind(*leaves, call=self, **body)
 
     def by(self, run: Callable[[Loop, Inputs], Outputs]) -> OnLeaves:
+        loop = self.loop.replace(mapped=tuple((each.name, each.size) for each in self.maps))
+
         def function(*leaves: Array) -> Leaves:
-            return jax.tree.leaves(run(self.loop, self.inputs.unflatten(leaves)))
+            return jax.tree.leaves(run(loop, self.inputs.unflatten(leaves)))
 
         return functools.reduce(lambda inner, each: each(inner), self.maps, function)
 

@@ -9,8 +9,10 @@ from lpjax.solvers._autodiff.linearise import Linearisation
 from lpjax.solvers._autodiff.primitive import run_loop
 from lpjax.solvers._core.loop import Inputs, Loop, Outputs, Pass
 from lpjax.solvers._core.status import Report
+from lpjax.solvers._programs import jaxprs
 from lpjax.solvers._programs.body import Body, Operands, Results
 from lpjax.solvers._programs.jaxprs import among
+from lpjax.solvers._programs.workload import size_in_bytes
 from lpjax.solvers._trees import Leaves, cut, pick, put, types_of
 
 
@@ -24,9 +26,9 @@ class Record(NamedTuple):
 class Recording:
     """A loop's linearisation, and what is stored of it.
 
-    There are three ways. With a stride, one state in several is kept. If the adjoint is
-    vectorised, every state is kept, and all the tapes are made at once afterwards. Otherwise
-    each step writes its tape.
+    There are three ways. With a stride, one state in several is kept. If the adjoint is split or
+    vectorised, every state is kept, and the tapes are made of many at once. Otherwise each step
+    writes its tape.
     """
 
     def __init__(self, loop: Loop, linear: Linearisation) -> None:
@@ -35,8 +37,13 @@ class Recording:
         # Coarse levels linearise their long steps at the states, which lead the tape.
         self.tape = linear.tape(with_state=bool(loop.long_steps) and loop.stride == 1)
         self.step = linear.cut(linear.inputs, Results(linear.outputs.state, self.tape, []))
-        hazards = self.step.hazards
-        self.defers = self.adjoint.vectorize and hazards.batchable and not hazards.needs_true_states
+        batches = self.step.hazards.batchable and not self.step.hazards.needs_true_states
+        states = jaxprs.border(linear.jaxpr, linear.inputs.state, self.tape)
+        is_less = size_in_bytes(x.aval for x in states) <= size_in_bytes(x.aval for x in self.tape)
+        if batches and self.adjoint.split and is_less and loop.stride == 1 and not loop.long_steps:
+            # With the states for its tape, the adjoint's own body recomputes the rest.
+            self.tape = states
+        self.defers = batches and self.adjoint.vectorize and not self.adjoint.split
 
     def run(self, inputs: Inputs) -> tuple[Outputs, Record]:
         linear, loop = self.linear, self.loop

@@ -14,6 +14,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from lpjax.solvers._core.loop import Loop
+from lpjax.solvers._devices.ring import largest, manual_axes
 from lpjax.solvers._programs.body import Operands, Results
 from lpjax.solvers._trees import (
     Index,
@@ -24,6 +25,7 @@ from lpjax.solvers._trees import (
     row,
     rows,
     select,
+    zeros_like,
     zeros_of,
 )
 
@@ -49,6 +51,7 @@ class Chain:
         intervals: the number of intervals on this device.
         depth: the number of real steps on all devices together.
         affine: whether each step is known to be affine in the state, as in most gradients.
+        batch: the leading axes of every leaf whose rows are known not to affect each other.
     """
 
     def __init__(self, loop: Loop, operands: Operands, guarded: bool = False) -> None:
@@ -60,8 +63,16 @@ class Chain:
         # A guarded chain never evaluates a step whose result it would discard.
         self.guarded = guarded or hazards.needs_true_states
         self.vectorize = loop.plan.vectorize and hazards.batchable and not self.guarded
+        self.batch = (*loop.members, loop.examples) if loop.examples > 1 else loop.members
+        is_plain = loop.stride == loop.microbatches == 1
+        self.splits = loop.plan.split and is_plain and hazards.batchable and not self.guarded
         self.apply = loop.body.bind(self.shared)
         self._advance = loop.body.state_only().bind(self.shared) if not self.guarded else self.apply
+
+    @property
+    def typical_state(self) -> Leaves:
+        """A guess for any step of a chain that forgets: the start, or zero for a derivative."""
+        return zeros_like(self.start) if self.affine else self.start
 
     def step(self, i: Index, state: Leaves) -> Leaves:
         """The state after step `i`."""
@@ -144,6 +155,11 @@ class Chain:
         """The state before this block, when each device in turn applies `sweep` to its own."""
         return self.ring.relay(sweep, self.start, self.last_device)
 
+    def any(self, flags: Array) -> Array:
+        """Whether any is set, here or wherever a loop must take the same number of trips."""
+        axes = agreeing_axes(self.loop) | {name for name, _ in self.loop.mapped}
+        return largest(flags.any().astype(jnp.int32), axes) > 0
+
     def is_real(self, i: Index) -> Array | bool:
         return self.loop.padding == 0 or self.ring.position * self.length + i < self.depth
 
@@ -155,6 +171,12 @@ class Chain:
         other = copy.copy(self)
         vars(other).update(attributes)
         return other
+
+
+def agreeing_axes(loop: Loop) -> set[Hashable]:
+    """Devices that meet in a collective must agree on the number of iterations."""
+    axes = {x for body in (loop.body, *loop.long_steps.values()) for x in body.hazards.axes}
+    return axes if loop.ring.axis is None else axes | set(manual_axes()) - {loop.ring.axis}
 
 
 def left_end(incoming: Leaves, points: Leaves, i: Index) -> Leaves:

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -11,21 +11,26 @@ from jax import Array, lax
 
 from lpjax._varying import vary, varying_axes
 from lpjax.solvers._core.chain import Chain, left_end
-from lpjax.solvers._core.interface import Iterative
+from lpjax.solvers._core.interface import Iterate, Iterative
 from lpjax.solvers._core.loop import Outputs
+from lpjax.solvers._core.rejoining import sweep_until_joined
 from lpjax.solvers._core.residual import real_points, residual
-from lpjax.solvers._core.status import Progress, Report
+from lpjax.solvers._core.status import Progress, Report, Status
 from lpjax.solvers._core.stopping import Iteration, for_members
-from lpjax.solvers._core.sweep import last_sweep
+from lpjax.solvers._core.sweep import last_sweep, solve_serially
+from lpjax.solvers._programs.body import Results
 from lpjax.solvers._trees import Leaves, flipped, indices, row, select, select_rows, zeros_like
+
+T = TypeVar("T")
 
 
 def solve_iteratively(solver: Iterative, chain: Chain, guess: Leaves | None) -> Outputs:
-    backward = chain.ring.backward
     # Only the iterations round their messages. The fallback and the last sweep do not.
     ring = dataclasses.replace(chain.ring, wire=solver.border if chain.ring.size > 1 else None)
     iteration = Iteration(solver, chain.replace(ring=ring))
-    iterate = solver.start(iteration.prepared, flipped(guess, backward))
+    iterate = solver.start(iteration.prepared, flipped(guess, ring.backward))
+    if solver.rejoins and chain.splits:
+        return _by_rejoining(iteration, chain, iterate)
     results = unimproved = None
     if solver.check == "during":
         points, unimproved, progress = iteration.check_during(iterate)
@@ -51,7 +56,27 @@ def solve_iteratively(solver: Iterative, chain: Chain, guess: Leaves | None) -> 
     results = results or last_sweep(chain, chain.incoming(points), points)
     if solver.lagged_gradient and chain.loop.is_adjoint and unimproved:
         results = results._replace(ys=_lagged(chain, results.ys, unimproved))
-    results = results._replace(state=_final_state(chain, points))
+    return _reported(chain, results._replace(state=_final_state(chain, points)), points, progress)
+
+
+def _by_rejoining(iteration: Iteration, chain: Chain, iterate: Iterate) -> Outputs:
+    solver, ring = iteration.solver, chain.ring
+    wanted = solver.worth_trying(chain)
+    if wanted is not True:
+        wanted = ring.max(chain.any(~jnp.asarray(wanted)).astype(jnp.int32)) == 0
+    (points, ys, sums), progress = sweep_until_joined(iteration, iterate, wanted)
+    results = Results(ring.only_at(chain.last_device, row(points, chain.intervals - 1)), ys, sums)
+    if solver.on_failure == "serial":
+        failed = chain.any(~progress.converged)
+        results = _unless(~failed, lambda _, old: solve_serially(chain, old.ys), results)
+    elif solver.on_failure == "raise":
+        results, progress = _raise_unless_converged(chain, results, progress)
+    untried = zeros_like(progress)._replace(status=jnp.full_like(progress.status, Status.REMEMBERS))
+    return _reported(chain, results, points, select(wanted, progress, untried))
+
+
+def _reported(chain: Chain, results: Results, points: Leaves, progress: Progress) -> Outputs:
+    backward = chain.ring.backward
     points = select_rows(real_points(chain), points, zeros_like(chain.start))
     return Outputs(results, Report(flipped(points, backward), chain.ring.only_at(0, progress)))
 
@@ -63,18 +88,18 @@ def _finish_serially(chain: Chain, points: Leaves, converged: Array) -> Leaves:
     return _unless(converged.all(), exact, points)
 
 
-def _raise_unless_converged(
-    chain: Chain, points: Leaves, progress: Progress
-) -> tuple[Leaves, Progress]:
+def _raise_unless_converged(chain: Chain, found: T, progress: Progress) -> tuple[T, Progress]:
     name = type(chain.loop.plan.method).__name__
     which = "adjoint" if chain.loop.is_adjoint else "forward"
 
     def complain(converged: Any, size: Any, iterations: Any) -> Any:
         if not converged:
+            is_finite = np.isfinite(size).all()
+            advice = "Raise max_iterations or rtol, or use" if is_finite else "Use"
             raise RuntimeError(
                 f"{name} did not converge: the {which} residual is {np.max(size):.3g} after "
-                f"{np.max(iterations)} cycles. Raise max_iterations or rtol, or use "
-                "on_failure='serial' to finish such solves exactly."
+                f"{np.max(iterations)} cycles. {advice} on_failure='serial' to finish such "
+                "solves exactly."
             )
         return np.bool_(True)
 
@@ -86,7 +111,7 @@ def _raise_unless_converged(
 
     passed = _unless(progress.converged.all(), check, progress.converged.all())
     # Every result depends on the check, so that the compiler cannot drop it.
-    return select(passed, (points, progress), zeros_like((points, progress)))
+    return select(passed, (found, progress), zeros_like((found, progress)))
 
 
 def _unless(converged: Array, recover: Callable[[Array, Any], Any], value: Any) -> Any:

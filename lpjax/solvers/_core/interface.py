@@ -1,13 +1,15 @@
 """What a solver is."""
 
 import abc
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
+from jax import Array
 from jax.sharding import Mesh
 
 from lpjax.solvers._core import options
 from lpjax.solvers._core.chain import Chain
 from lpjax.solvers._core.residual import NORMS, RELATIVE_NORMS
+from lpjax.solvers._core.status import Status
 from lpjax.solvers._devices import wire
 from lpjax.solvers._programs.workload import Workload
 from lpjax.solvers._trees import Leaves, PyTree, repeated
@@ -32,14 +34,20 @@ class Method(Solver):
 
     recompute: bool | None
     vectorize: bool | None
+    split: bool | None = None
+    by_example: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         options.check_switch("recompute", self.recompute)
         options.check_switch("vectorize", self.vectorize)
+        options.check_switch("split", self.split)
         options.check_mesh(self.mesh, self.axis)
 
     def _choose(self, workload: Workload) -> "Method":
         return self
+
+    def _takes_long_steps(self) -> bool:
+        return False
 
     def _factors(self, depth: int) -> tuple[int, ...]:
         """The coarsening factors, finest first. Each device's block is a multiple of them all."""
@@ -73,6 +81,13 @@ class Iterative(Method):
     measures the residual, stops, falls back, reports, and uses the same solver for the gradient.
     The subclass may declare `max_iterations`, `rtol`, `atol`, `norm`, `on_failure`, `recompute`,
     `vectorize`, `mesh` and `axis` as fields, with the meanings that they have for `MGRIT`.
+
+    Attributes:
+        rejoins: for chains that forget. Every sweep then computes the outputs too, and stops where
+            it meets the path of the sweep before. `smooth` is not called.
+        by_example: find out whether the examples of a batch affect each other, for `Chain.batch`.
+        patience: the iterations in a row that may fail to halve the residual, before the serial
+            sweep takes over.
     """
 
     max_iterations: int = 32
@@ -88,25 +103,37 @@ class Iterative(Method):
     vectorize: bool | None = None
     mesh: Mesh | None = None
     axis: str = "layers"
+    rejoins: ClassVar[bool] = False
+    patience: ClassVar[int] = 3
 
     @abc.abstractmethod
     def spacing(self, depth: int) -> int:
         """The steps in each interval of a chain of this depth; 0 to solve it serially."""
 
+    def declines(self, chain: Chain) -> Status | None:
+        """Why this chain should be solved serially, if its types alone show that it should."""
+        return None
+
+    def worth_trying(self, chain: Chain) -> Array | bool:
+        """A quick test on the values, for a solver that `rejoins`. If it fails, none iterates."""
+        return True
+
     def prepare(self, chain: Chain) -> Any:
-        """Work to do once in a pass. The other methods get its result in place of the chain."""
+        """Work to do once in a pass. `start`, `smooth` and `improve` get its result as `chain`."""
         return chain
 
-    def start(self, chain: Any, guess: Leaves | None) -> Iterate:
+    def start(self, chain: Any, guess: Leaves | None, /) -> Iterate:
         """The first iterate: by default the points of an earlier solve, or else the start."""
+        if not isinstance(chain, Chain):
+            raise TypeError(f"{type(self).__name__} defines prepare, so it must define start too.")
         return Iterate(guess or repeated(chain.start, chain.intervals))
 
-    def smooth(self, chain: Any, points: Leaves, ends: Leaves) -> tuple[Leaves, Leaves]:
+    def smooth(self, chain: Any, points: Leaves, ends: Leaves, /) -> tuple[Leaves, Leaves]:
         """An optional first part of an iteration. It returns new `points` and their `ends`."""
         return points, ends
 
     @abc.abstractmethod
-    def improve(self, chain: Any, iterate: Iterate, ends: Leaves) -> Iterate:
+    def improve(self, chain: Any, iterate: Iterate, ends: Leaves, /) -> Iterate:
         """One iteration. `ends` is `chain.relax(iterate.points)`, and should equal the points."""
 
     def __post_init__(self) -> None:
@@ -146,6 +173,6 @@ class Iterative(Method):
     def _most_sweeps(self) -> int:
         return 2 + self.max_iterations
 
-    def _useful_iterations(self, chain: Any) -> tuple[int, int]:
+    def _useful_iterations(self, chain: Any, /) -> tuple[int, int]:
         """How many can gain anything, and how many take as long as the serial sweep."""
         return self.max_iterations, self.max_iterations

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Hashable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -24,12 +25,16 @@ class Pass:
         vectorize: run independent steps in one `vmap` rather than one after another.
         spacing: the steps from one point of the iteration to the next; 0 if it does not iterate.
         status: its outcome if it does not iterate.
+        split: sweep in blocks, with only the sequential part of the body in the inner loop.
+        why: what `Auto` chose and why, in words.
     """
 
     method: Method
     vectorize: bool
     spacing: int = 0
     status: Status = Status.EXACT
+    split: bool = False
+    why: str = ""
 
 
 class Inputs(NamedTuple):
@@ -69,6 +74,8 @@ class Loop(ByContent):
         replay: for such a backward pass, the forward step, whose `ys` are its tape.
         members: the leading axes of every leaf of the state that come from a `vmap`. Each member
             converges or fails on its own.
+        mapped: the name and size of each `vmap` that is applied to the whole pass.
+        examples: if above 1, the rows on the next axis of every leaf do not affect each other.
         microbatches: if above 1, the state is a stack of this many, and so is each row of the
             `ys` and of the `xs` after the weights. The `ys` of an adjoint are summed instead.
     """
@@ -89,7 +96,14 @@ class Loop(ByContent):
     is_adjoint: bool = False
     is_affine: bool = False
     members: tuple[int, ...] = ()
+    mapped: tuple[tuple[Hashable, int], ...] = ()
+    examples: int = 1
     microbatches: int = 1
+
+    @property
+    def copies(self) -> int:
+        """How many of these passes run at once."""
+        return math.prod(size for _, size in self.mapped)
 
     @property
     def padding(self) -> int:

@@ -1,15 +1,13 @@
 """How far an iterate is from solving its chain."""
 
 import math
-from collections.abc import Hashable
 from typing import Any
 
 import jax.numpy as jnp
 from jax import Array, lax
 
-from lpjax.solvers._core.chain import Chain, left_end, left_ends
-from lpjax.solvers._core.loop import Loop
-from lpjax.solvers._devices.ring import largest, manual_axes
+from lpjax.solvers._core.chain import Chain, agreeing_axes, left_end, left_ends
+from lpjax.solvers._devices.ring import largest
 from lpjax.solvers._devices.wire import rounded
 from lpjax.solvers._trees import (
     Leaves,
@@ -62,21 +60,24 @@ def residual(chain: Chain, norm: str, points: Leaves, ends: Leaves) -> Array:
         squares = lax.map(at_point, indices(count))
     else:
         squares = _squares(norm, (count, *loop.members), left_ends(incoming, points), points, ends)
-    squares = select_rows(real_points(chain), jnp.where(jnp.isnan(squares), jnp.inf, squares), 0)
-    if norm == "max":
-        size = jnp.sqrt(chain.ring.max(squares.max(0)))
-    elif norm == "l1":
-        size = chain.ring.sum(jnp.sqrt(squares).sum(0))
+    size = _combined(norm, real_points(chain), squares)
+    if norm in ("max", "l1"):
+        size = chain.ring.max(size) if norm == "max" else chain.ring.sum(size)
     else:
-        size = jnp.sqrt(chain.ring.sum(squares.sum(0)))
-
+        size = jnp.sqrt(chain.ring.sum(size**2))
     return largest(size, agreeing_axes(loop))
 
 
-def agreeing_axes(loop: Loop) -> set[Hashable]:
-    """Devices that meet in a collective must agree on the number of iterations."""
-    axes = {x for body in (loop.body, *loop.long_steps.values()) for x in body.hazards.axes}
-    return axes if loop.ring.axis is None else axes | set(manual_axes()) - {loop.ring.axis}
+def jumps(chain: Chain, norm: str, real: Array | bool, *states: Leaves) -> Array:
+    """The same for the `real` intervals of one device, given stacks of (left, point, end)."""
+    return _combined(norm, real, _squares(norm, (chain.intervals, *chain.loop.members), *states))
+
+
+def _combined(norm: str, real: Array | bool, squares: Array) -> Array:
+    squares = select_rows(real, jnp.where(jnp.isnan(squares), jnp.inf, squares), 0)
+    if norm == "l1":
+        return jnp.sqrt(squares).sum(0)
+    return jnp.sqrt(squares.max(0) if norm == "max" else squares.sum(0))
 
 
 def _squares(norm: str, shape: tuple[int, ...], *states: Leaves) -> Array:
@@ -95,14 +96,18 @@ def _squared_jumps(norm: str, left: Array, point: Array, end: Array) -> Array:
     if not is_continuous(point):
         return jnp.where((point != end).any(1), jnp.inf if norm not in RELATIVE_NORMS else 1, 0)
     dtype = jnp.promote_types(point.dtype, jnp.float32)
-    point, end = point.astype(dtype), end.astype(dtype)
+    # An infinity that both agree on, such as the logarithm of a zero probability, is no jump.
+    is_shared = jnp.isinf(point) & (point == end)
+    left, point, end = (jnp.where(is_shared, 0, x.astype(dtype)) for x in (left, point, end))
     jump = abs(end - point)
     if norm not in RELATIVE_NORMS:
         return (jump**2).sum(1)
     size = jnp.maximum(abs(point), abs(end))
     if norm == "elementwise":
-        size = jnp.clip(abs(left.astype(dtype)), size, _CROSSING_ALLOWANCE * size)
-        return ((jump * _reciprocal(size)) ** 2).mean(1)
+        size = jnp.clip(abs(left), size, _CROSSING_ALLOWANCE * size)
+        # Elements that stand still would dilute the jumps of those that move.
+        moving = ((left != end) | (point != end)).sum(1, dtype=jump.dtype)
+        return ((jump * _reciprocal(size)) ** 2).sum(1) / jnp.maximum(moving, 1)
     # Scaling each point to a peak of 1 keeps the squares from underflowing.
     point_weight = _reciprocal(size.max(1))[:, None]
     size, jump = size * point_weight, jump * point_weight

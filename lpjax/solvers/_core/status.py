@@ -25,9 +25,11 @@ class Status(enum.IntEnum):
     CALLBACK = 6
     TYPES = 7
     WHOLE_BATCH = 8
-    STALLED = 9
-    OUT_OF_ITERATIONS = 10
-    NOT_FINITE = 11
+    REMEMBERS = 9
+    NO_JACOBIAN = 10
+    STALLED = 11
+    OUT_OF_ITERATIONS = 12
+    NOT_FINITE = 13
 
     @property
     def reason(self) -> str:
@@ -51,11 +53,13 @@ _REASONS = {
     Status.EFFECTS: "The steps ran in order, because each has effects that must happen once.",
     Status.OPEN_LOOP: "The steps ran in order, because their loop might never end on a guess.",
     Status.CALLBACK: "The steps ran in order, because their callback might fail on a guess.",
-    Status.TYPES: "The steps ran in order, because only the serial sweep takes their types.",
+    Status.TYPES: "The steps ran in order, because their types, or jax_disable_jit, require it.",
     Status.WHOLE_BATCH: "The devices took turns, because the batch could not be split.",
+    Status.REMEMBERS: "The steps ran in order, because a probe found that they forget too slowly.",
+    Status.NO_JACOBIAN: "The steps ran in order, because their Jacobian is too large or unknown.",
     Status.STALLED: "The iteration was given up, because its residual had stopped falling.",
     Status.OUT_OF_ITERATIONS: "The last iteration allowed did not meet the tolerance.",
-    Status.NOT_FINITE: "The iteration overflowed, or met a NaN.",
+    Status.NOT_FINITE: "The iteration met an infinity or a NaN.",
 }
 
 

@@ -12,21 +12,21 @@ from lpjax.solvers._core.chain import Chain
 from lpjax.solvers._core.interface import Iterate, Iterative
 from lpjax.solvers._core.residual import RELATIVE_NORMS, residual, rounding_level
 from lpjax.solvers._core.status import Progress, Status
-from lpjax.solvers._trees import Leaves, PyTree, indices
+from lpjax.solvers._trees import Leaves, PyTree, indices, precision
 
-# Iterations in a row that may fail to halve the residual before the serial sweep takes over.
-_PATIENCE = 3
 # A step's own rounding can be this much larger than that of one addition.
 _ROUNDING_ALLOWANCE = 16
 # In half precision the rounding level of a deep network would pass any guess at all.
 _LOOSEST_DEFAULT = 2.0**-8
+
+Record = tuple[Array, Array]  # the residual when it last halved, and the iterations since
 
 
 class _Carry(NamedTuple):
     iterate: Iterate
     other: Leaves  # the ends of the intervals, or the points before their last improvement
     progress: Progress
-    record: Any = None  # the residual when it last halved, and the iterations since
+    record: Any = None
 
 
 def for_members(chosen: Array, new: PyTree, old: PyTree, axis: int = 0) -> PyTree:
@@ -51,35 +51,46 @@ class Iteration:
     def __init__(self, solver: Iterative, chain: Chain) -> None:
         self.solver, self.chain, self.prepared = solver, chain, solver.prepare(chain)
         self.has_tolerance = solver.rtol != 0 or bool(solver.atol)
+        useful, self._break_even = solver._useful_iterations(self.prepared)
+        self._limit = min(solver.max_iterations, useful)
+        self._steep_fall = precision(chain.start) ** 0.5
 
     def check_after(self, iterate: Iterate) -> tuple[Leaves, Progress]:
         """Iterate until the points pass. The sweep that checks them begins the next iteration."""
-        useful, break_even = self.solver._useful_iterations(self.prepared)
-        limit = min(self.solver.max_iterations, useful)
-
-        def unfinished(carry: _Carry) -> Array:
-            done, stalls = carry.progress.iterations, carry.record[1]
-            patience = jnp.where(done < break_even, _PATIENCE, 1)
-            hopeless = (self.solver.on_failure == "serial") & (stalls >= patience)
-            return ~carry.progress.converged & (done < limit) & ~hopeless
 
         def advance(carry: _Carry) -> _Carry:
-            iterate = self._improve(*self._smooth(carry.iterate, carry.other))
+            iterate = self.improve(*self._smooth(carry.iterate, carry.other))
             ends = self.chain.relax(iterate.points)
-            size, (best, stalls) = self.measure(iterate.points, ends), carry.record
-            halved = size < best / 2
-            stalled = ~halved | (carry.progress.iterations + 1 == limit)
-            progress = self._advanced(carry.progress, size, self._is_met(size, first, stalled))
-            record = jnp.where(halved, size, best), jnp.where(halved, 0, stalls + 1)
-            return _Carry(iterate, ends, progress, record)
+            size = self.measure(iterate.points, ends)
+            return _Carry(iterate, ends, *self.judge(carry.progress, carry.record, size, first))
 
         ends = self.chain.relax(iterate.points)
         first = self.measure(iterate.points, ends)
-        progress = self.progress(0, first, self._is_met(first, first, False))
-        # The first guess is no record to beat: one iteration may well raise its residual.
-        record = jnp.full_like(first, jnp.inf), progress.iterations
-        carry = _while(unfinished, advance, _Carry(iterate, ends, progress, record))
+        progress = self.progress(0, first, self.is_met(first, first, False))
+        carry = _Carry(iterate, ends, progress, self.no_record(progress))
+        carry = _while(lambda carry: self.goes_on(carry.progress, carry.record), advance, carry)
         return carry.iterate.points, carry.progress
+
+    def no_record(self, progress: Progress) -> Record:
+        # The first guess is no record to beat: one iteration may well raise its residual.
+        return jnp.full_like(progress.residual, jnp.inf), jnp.zeros_like(progress.iterations)
+
+    def goes_on(self, progress: Progress, record: Record) -> Array:
+        done, stalls = progress.iterations, record[1]
+        patience = jnp.where(done < self._break_even, self.solver.patience, 1)
+        hopeless = (self.solver.on_failure == "serial") & (stalls >= patience)
+        return ~progress.converged & (done < self._limit) & ~hopeless
+
+    def judge(
+        self, progress: Progress, record: Record, size: Array, first: Array
+    ) -> tuple[Progress, Record]:
+        """The progress after an iteration that left a residual of this size."""
+        (best, stalls), halved = record, size < record[0] / 2
+        # After a fall as steep as that of a direct solve, what is left is rounding too.
+        is_direct = size < jnp.nan_to_num(progress.residual, posinf=0) * self._steep_fall
+        settled = ~halved | is_direct | (progress.iterations + 1 == self._limit)
+        progress = self._advanced(progress, size, self.is_met(size, first, settled))
+        return progress, (jnp.where(halved, size, best), jnp.where(halved, 0, stalls + 1))
 
     def check_during(self, iterate: Iterate) -> tuple[Leaves, Leaves, Progress]:
         """Iterate until smoothing leaves a small residual, and finish that iteration.
@@ -97,9 +108,9 @@ class Iteration:
             iterate, ends = self._smooth(carry.iterate, self.chain.relax(carry.iterate.points))
             size = self.measure(iterate.points, ends)
             first = jnp.where(done == 0, size, history[..., 0])
-            met = self._is_met(size, first, (done > 0) & (size >= previous / 2))
+            met = self.is_met(size, first, (done > 0) & (size >= previous / 2))
             progress = self._advanced(carry.progress, size, met)
-            return _Carry(self._improve(iterate, ends), iterate.points, progress)
+            return _Carry(self.improve(iterate, ends), iterate.points, progress)
 
         size = jnp.full_like(self.measure(iterate.points, iterate.points), unmeasured())
         carry = _Carry(iterate, iterate.points, self.progress(0, size, False))
@@ -112,7 +123,7 @@ class Iteration:
 
         def advance(iterate: Iterate, _: None) -> tuple[Iterate, Array]:
             ends = self.chain.relax(iterate.points)
-            return self._improve(*self._smooth(iterate, ends)), self.measure(iterate.points, ends)
+            return self.improve(*self._smooth(iterate, ends)), self.measure(iterate.points, ends)
 
         iterate, sizes = lax.scan(advance, iterate, length=self.solver.max_iterations)
         return iterate.points, sizes
@@ -133,11 +144,10 @@ class Iteration:
         return vary(progress, varying_axes(size))
 
     def _advanced(self, progress: Progress, size: Array, met: Array) -> Progress:
-        is_next = indices(self.solver.max_iterations) == progress.iterations[..., None]
-        history = jnp.where(is_next, size[..., None], progress.residuals)
-        return self.progress(progress.iterations + 1, size, met, history)
+        advanced = self.progress(progress.iterations + 1, size, met, progress.residuals)
+        return self.with_residual(advanced, size)
 
-    def _is_met(self, size: Array, first: Array, stalled: Array | bool) -> Array:
+    def is_met(self, size: Array, first: Array, stalled: Array | bool) -> Array:
         """Whether a residual is small enough. `first` is the first one that was measured."""
         atol, rtol = self.solver.atol, self.solver.rtol
         if self.solver._norm() not in RELATIVE_NORMS:
@@ -152,8 +162,21 @@ class Iteration:
         points, ends = self.solver.smooth(self.prepared, iterate.points, ends)
         return iterate._replace(points=points), ends
 
-    def _improve(self, iterate: Iterate, ends: Leaves) -> Iterate:
-        return self.solver.improve(self.prepared, iterate, ends)
+    def improve(self, iterate: Iterate, ends: Leaves) -> Iterate:
+        improved = self.solver.improve(self.prepared, iterate, ends)
+        if jax.tree.structure(improved) != jax.tree.structure(iterate):
+            raise TypeError(
+                f"{type(self.solver).__name__}.improve must return an Iterate with the structure "
+                f"that start gave, {jax.tree.structure(iterate)}, but returned "
+                f"{jax.tree.structure(improved)}."
+            )
+        return improved
+
+    def with_residual(self, progress: Progress, size: Array) -> Progress:
+        """`progress`, with another figure for its last iteration."""
+        is_last = indices(self.solver.max_iterations) == progress.iterations[..., None] - 1
+        history = jnp.where(is_last, size[..., None], progress.residuals)
+        return progress._replace(residual=size, residuals=history)
 
 
 def _while(

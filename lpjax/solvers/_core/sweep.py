@@ -5,9 +5,10 @@ from collections.abc import Callable
 import jax
 from jax import lax
 
+from lpjax.solvers._core.blocks import Blocks, sweep_in_blocks
 from lpjax.solvers._core.chain import Chain, left_end, left_ends
 from lpjax.solvers._programs.body import Results
-from lpjax.solvers._programs.summing import vmap_and_sum
+from lpjax.solvers._programs.summing import Summation
 from lpjax.solvers._trees import (
     Index,
     Leaves,
@@ -27,9 +28,13 @@ from lpjax.solvers._trees import (
 Run = Callable[[Index, Leaves, Leaves], Results]
 
 
-def solve_serially(chain: Chain) -> Results:
-    incoming = chain.relay(lambda state: last_sweep(chain, state).state)
-    results = last_sweep(chain, incoming)
+def solve_serially(chain: Chain, ys: Leaves | None = None) -> Results:
+    """It may be given `ys` to overwrite."""
+
+    def sweep(state: Leaves) -> Results:
+        return sweep_in_blocks(chain, state, ys) if chain.splits else last_sweep(chain, state)
+
+    results = sweep(chain.relay(lambda state: sweep(state).state))
     return results._replace(state=chain.ring.only_at(chain.last_device, results.state))
 
 
@@ -41,6 +46,9 @@ def last_sweep(chain: Chain, incoming: Leaves, points: Leaves | None = None) -> 
     """
     loop, backward = chain.loop, chain.ring.backward
     types = loop.body.output_types
+    if points and chain.splits and chain.vectorize and loop.plan.spacing > 1:
+        blocks = Blocks(chain, chain.intervals)
+        return blocks.sweep(0, left_ends(incoming, points), blocks.blank()[0])
     if loop.is_adjoint and chain.vectorize:
         # The loop holds only what is sequential, and the gradients are formed at once afterwards.
         def note_state(i: Index, state: Leaves, _: Leaves) -> Results:
@@ -48,7 +56,8 @@ def last_sweep(chain: Chain, incoming: Leaves, points: Leaves | None = None) -> 
 
         end, states, _ = _walk(chain, note_state, [], [], incoming, points)
         real = chain.is_real(flipped(indices(chain.length), backward))
-        ys, sums = vmap_and_sum(lambda *row: chain.apply(*row)[1:], real, states, chain.xs)
+        outputs = Summation(loop.body)
+        ys, sums = outputs(chain.shared, [*states, *chain.xs], real, chain.length)
         return Results(end, select_rows(real, ys, zeros_of(types.ys)), sums)
     if points and loop.keeps_states and not types.ys and chain.depth % loop.stride == 0:
         # The points are the states to keep, and the sweep is left to those who read its ends.

@@ -1,26 +1,68 @@
 """Hands a loop to the method that its plan names."""
 
+import dataclasses
+
 import jax.numpy as jnp
 
 from lpjax._varying import vary, varying_axes
-from lpjax.solvers._core.chain import Chain
+from lpjax.solvers._core.chain import Chain, agreeing_axes
 from lpjax.solvers._core.driver import solve_iteratively
 from lpjax.solvers._core.interface import Iterative
 from lpjax.solvers._core.loop import Inputs, Loop, Outputs, Pass
 from lpjax.solvers._core.recompute import chain_of
-from lpjax.solvers._core.residual import agreeing_axes, residual_dtype
+from lpjax.solvers._core.residual import residual_dtype
 from lpjax.solvers._core.status import Progress, Report, Status
 from lpjax.solvers._core.sweep import solve_serially
 from lpjax.solvers._methods.pipeline.turns import take_turns
-from lpjax.solvers._programs.body import Results
-from lpjax.solvers._trees import Leaves, repeated, zeros_like, zeros_of
+from lpjax.solvers._programs.body import Operands, Results
+from lpjax.solvers._programs.peeling import peeled
+from lpjax.solvers._trees import Leaves, pick, put, repeated, zeros_like, zeros_of
 
 
 def run_as_planned(loop: Loop, inputs: Inputs) -> Outputs:
-    chain = chain_of(loop, inputs.operands)
-    if loop.plan.spacing and isinstance(loop.plan.method, Iterative):
-        return solve_iteratively(loop.plan.method, chain, inputs.guess)
-    return Outputs(_in_order(chain), None)
+    is_plain = loop.stride == loop.microbatches == 1 and not loop.long_steps
+    if is_plain and (loop.plan.split or loop.plan.spacing):
+        return _in_parts(loop, inputs)
+    return _as_one(loop, inputs)
+
+
+def _in_parts(loop: Loop, inputs: Inputs) -> Outputs:
+    """The solver gets only the leaves that need it. Counters, keys and sums run apart, in order."""
+    (shared, start, xs), body = inputs.operands, loop.body.written_out
+    unchanged = [x is y for x, y in zip(body.inputs.state, body.outputs.state, strict=True)]
+    carried = [not x for x in unchanged]
+    shared, body = pick(start, unchanged) + shared, body.sharing(unchanged)
+    parts, places = peeled(body)
+    final, points = loop.ring.only_at(0, start), blank_outputs(loop, inputs).report
+    stacks, sums, report = [], [], None
+    for leaves, part, is_main in parts:
+        mask = put(carried, carried, leaves)
+        operands = Operands(shared, pick(start, mask), xs[: len(body.inputs.xs)] + stacks)
+        if is_main:
+            guess = inputs.guess and pick(inputs.guess, mask)
+            results, report = _as_one(loop.replace(body=part), Inputs(operands, guess))
+            if report and points:
+                report = report._replace(points=put(points.points, mask, report.points))
+        else:
+            plan = Pass(loop.plan.method, vectorize=False, split=loop.plan.split)
+            results = solve_serially(chain_of(loop.replace(body=part, plan=plan), operands))
+        final = put(final, mask, results.state)
+        stacks, sums = stacks + results.ys, sums + results.sums
+    return Outputs(Results(final, [stacks[i] for i in places], sums), report)
+
+
+def _as_one(loop: Loop, inputs: Inputs) -> Outputs:
+    chain, solver = chain_of(loop, inputs.operands), loop.plan.method
+    if not (loop.plan.spacing and isinstance(solver, Iterative)):
+        return Outputs(_in_order(chain), None)
+    status = solver.declines(chain) if chain.start else Status.TOO_SHORT
+    if status is None:
+        return solve_iteratively(solver, chain, inputs.guess)
+    serial = dataclasses.replace(loop.plan, vectorize=False, spacing=0)
+    points, progress = blank_outputs(loop, inputs).report  # type: ignore[misc]
+    progress = progress._replace(status=jnp.full_like(progress.status, status))
+    results = _in_order(chain_of(loop.replace(plan=serial), inputs.operands))
+    return Outputs(results, Report(points, loop.ring.only_at(0, progress)))
 
 
 def run_plainly(loop: Loop, inputs: Inputs) -> Outputs:

@@ -16,6 +16,8 @@ class Serial(Method):
             the rest. By default a few layers at a time are recomputed where that is faster.
         vectorize: form all layers' weight gradients in one batched pass rather than layer by
             layer. By default this is done on an accelerator that one layer does not fill.
+        split: move the work that is not sequential out of the loop, and do it for a block of steps
+            at once. By default this is done for long scans whose steps share their weights.
         mesh: split the layers over the devices along `axis`. That divides the memory but not the
             time, since the devices take turns.
         axis: the mesh axis that holds the layers.
@@ -23,5 +25,6 @@ class Serial(Method):
 
     recompute: bool | None = None
     vectorize: bool | None = None
+    split: bool | None = None
     mesh: Mesh | None = None
     axis: str = "layers"

@@ -6,13 +6,18 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import jax
+from jax import Array
 
+from lpjax.solvers._core.chain import Chain
 from lpjax.solvers._core.interface import Method
+from lpjax.solvers._core.status import Status
+from lpjax.solvers._methods.chunks import Chunks, forgets
 from lpjax.solvers._methods.mgrit.solver import MGRIT
+from lpjax.solvers._methods.newton import Newton
 from lpjax.solvers._methods.pipeline.solver import Pipeline
 from lpjax.solvers._methods.serial import Serial
 from lpjax.solvers._planning import cost
-from lpjax.solvers._programs.workload import Workload
+from lpjax.solvers._programs.workload import Workload, size_in_bytes
 
 # Cycles may fail, and then the serial sweep runs as well. They get this share of its time.
 STAKE = 0.1
@@ -24,6 +29,13 @@ _MOST_CYCLES = 32
 CLEAR_GAIN = 0.75
 # More micro-batches than this for each device could save at most another fifth.
 _MICROBATCHES_PER_DEVICE = 4
+# For chunks on each device: the most bytes in one state and in all, and the fewest steps in each.
+import os
+_CHUNKS_ON_CPU = int(os.environ.get("WI", 2**12)), int(os.environ.get("TO", 2**15)), int(os.environ.get("SH", 256))
+_CHUNKS_ELSEWHERE = 2**16, 2**22, 128  # not measured
+_FEWEST_CHUNKS = 8
+_MOST_REPAIRS = 6
+_NEWTON_ITERATIONS = 6  # that a trained network is likely to need
 
 
 class _Candidate(NamedTuple):
@@ -32,16 +44,68 @@ class _Candidate(NamedTuple):
     share: float  # of the serial sweep's time
 
 
+@dataclasses.dataclass(frozen=True)
+class ProbedChunks(Chunks):
+    """`Chunks`, unless a `vmap` has made the steps large or a probe finds that they remember."""
+
+    widest: int = 0  # the bytes of a state, all members together
+
+    patience = 2
+
+    def declines(self, chain: Chain) -> Status | None:
+        is_wide = size_in_bytes(chain.start) * chain.loop.copies > self.widest
+        return Status.NOT_FASTER if is_wide or not chain.splits else None
+
+    def worth_trying(self, chain: Chain) -> Array:
+        return forgets(chain)
+
+
 def choose(workload: Workload, rtol: float | None) -> Method:
+    if chunks := _best_chunks(workload, rtol):
+        return chunks
     solver, cycles, share = best_cycles(workload, rtol)
     count, piped = best_pipeline(workload)
     if piped <= CLEAR_GAIN and (share > STAKE or piped <= share):
         return Pipeline(count)
+    if (newton := _best_newton(workload, rtol, share)) is not None:
+        return newton
     if share > STAKE:
         return Serial()
     while cycles < _MOST_CYCLES and _share(solver, cycles + 1, workload) <= STAKE:
         cycles += 1
     return dataclasses.replace(solver, max_iterations=cycles)
+
+
+def reason_for(method: Method, split: bool, workload: Workload) -> str:
+    """Why `choose` gave this method, for a report."""
+    if isinstance(method, Chunks):
+        length = method.spacing(workload.depth)
+        return (
+            f"Auto planned {-(-workload.depth // length)} chunks of {length:,} steps, because the "
+            "steps share their weights and each is too small to fill the device."
+        )
+    if isinstance(method, Serial):
+        return "Auto moved all but the sequential work out of the loop." if split else ""
+    return f"Auto chose {type(method).__name__}, because its cost model expects that to be fastest."
+
+
+def _best_chunks(workload: Workload, rtol: float | None) -> Chunks | None:
+    widest, together, shortest = _CHUNKS_ON_CPU if workload.platform == "cpu" else _CHUNKS_ELSEWHERE
+    widest, together = widest * workload.devices, together * workload.devices
+    count = min(workload.depth // shortest, together // max(workload.state_bytes, 1))
+    if count < _FEWEST_CHUNKS or not cost.gains_by_splitting(workload):
+        return None
+    return ProbedChunks(count, max_iterations=_MOST_REPAIRS, rtol=rtol, widest=widest)
+
+
+def _best_newton(workload: Workload, rtol: float | None, rival: float) -> Newton | None:
+    if workload.platform == "cpu" or workload.devices > 1 or not workload.batchable:
+        return None
+    each = cost.machine(workload.platform).newton_iteration_seconds(workload)
+    share = _of_serial(each, workload)
+    if _NEWTON_ITERATIONS * share > min(STAKE, rival):
+        return None
+    return Newton(max_iterations=min(int(STAKE / share), _MOST_CYCLES), rtol=rtol)
 
 
 def best_cycles(workload: Workload, rtol: float | None) -> _Candidate:

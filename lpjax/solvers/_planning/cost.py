@@ -13,6 +13,10 @@ from lpjax.solvers._programs.workload import Workload
 # Reductions and selections that judge one cycle, as dependent steps and as collectives.
 _RESIDUAL_STEPS = 4
 _RESIDUAL_MESSAGES = 2
+# These come from timing the benchmark's recurrences on a CPU.
+_TINY_TRAFFIC = 256
+_MOST_TRAFFIC_TO_SPLIT = 2**19
+_FEWEST_STEPS_TO_SPLIT = 256
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,6 +73,14 @@ class Machine(NamedTuple):
         message = self.message_seconds(workload.state_bytes)
         return Prices(self.step_latency, evaluation, message, dealing)
 
+    def newton_iteration_seconds(self, workload: Workload) -> float:
+        """With a dense Jacobian of the whole state, whose examples may turn out to be coupled."""
+        width, prices = workload.state_bytes / 4, self.prices(workload)
+        products = 4 * width**3 / self.flops + 8 * width * workload.state_bytes / self.bandwidth
+        dependent = 2 * math.log2(workload.depth) + 4 + _RESIDUAL_STEPS
+        each = (width + 4) * prices.evaluation + products
+        return dependent * prices.dependent + workload.depth * each
+
     def pipeline_seconds(self, workload: Workload, microbatches: int) -> float:
         """A micro-batch has its share of a layer's work, but reads all of its weights."""
         share = -(-workload.examples // microbatches) / workload.examples
@@ -88,6 +100,19 @@ ACCELERATOR = Machine(1e-5, 2e13, 1e12, 2e-5, 5e10)
 
 def machine(platform: str) -> Machine:
     return CPU if platform == "cpu" else ACCELERATOR
+
+
+def gains_by_splitting(workload: Workload) -> bool:
+    """Whether it is a long recurrence whose steps are each too small to use the device well."""
+    if workload.platform == "cpu":
+        # XLA compiles a loop around a tiny body into one kernel, which nothing here can beat.
+        fits = workload.calls_library or _TINY_TRAFFIC < workload.traffic
+        fits &= workload.traffic <= _MOST_TRAFFIC_TO_SPLIT
+    else:
+        prices = ACCELERATOR.prices(workload)
+        fits = prices.evaluation < prices.dependent / 2
+    is_long = workload.depth >= _FEWEST_STEPS_TO_SPLIT
+    return fits and is_long and workload.is_recurrence and workload.batchable
 
 
 def core_count() -> int:
@@ -118,7 +143,7 @@ def mgrit_pass(solver: MGRIT, depth: int, devices: int, cycles: int) -> Tally:
     def sweep(level: int, dependent: int) -> Tally:
         span = math.prod(factors[:level])
         rule = rule_name(solver._rule(level)) if level else "sum"
-        per_step = {"sum": span, "spread": span, "identity": 0}.get(rule, 1)
+        per_step = {"sum": span, "spread": span, "identity": 0, "constant": 0}.get(rule, 1)
         return Tally(dependent, length // span * per_step, int(devices > 1))
 
     turns, steps, dealing = -(-depth // length), length // granule, Tally()

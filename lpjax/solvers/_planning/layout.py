@@ -12,7 +12,9 @@ from lpjax.solvers._core.status import Status
 from lpjax.solvers._methods.pipeline.solver import Pipeline
 from lpjax.solvers._methods.serial import Serial
 from lpjax.solvers._planning import cost
+from lpjax.solvers._planning.choice import reason_for
 from lpjax.solvers._programs.workload import Workload
+from lpjax.solvers._trees import largest_divisor
 from lpjax.solvers._tuning.cpu import SMALLEST_LIBRARY_PRODUCT
 
 # These figures come from timing dense and convolutional steps of many shapes on a CPU.
@@ -27,6 +29,8 @@ _MOST_REPEATS = 4
 _SHALLOW = 16
 # A state this small fills a vector register only together with those of other intervals.
 _NARROW_STATE_BYTES = 32
+# A split sweep is padded if its length has no divisor that makes blocks of this many steps.
+_BLOCK = 16
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,6 +42,7 @@ class Layout:
     padded_depth: int
     stride: int
     microbatches: int
+    examples: int = 1
 
 
 def common_mesh(solver: Solver, adjoint: Solver) -> tuple[Mesh | None, str]:
@@ -63,12 +68,15 @@ def lay_out(
     factors = [() if obstacle else method._factors(workload.depth) for method in methods]
     microbatches = 1 if obstacle else _microbatches(methods, workload)
     intervals = {f[0] for f in factors if f}
-    stride = (
-        1 if saves_states or obstacle is Status.EFFECTS else _stride(methods, intervals, workload)
-    )
+    splits = [microbatches == 1 and _splits(method, workload) for method in methods]
+    keeps_all = saves_states or obstacle is Status.EFFECTS
+    stride = 1 if keeps_all else _stride(methods, intervals, workload)
     granule = workload.devices * math.lcm(stride, *map(math.prod, factors))
+    length = -(-workload.depth // granule) * granule // workload.devices
+    if any(splits) and not intervals and largest_divisor(length, 8 * _BLOCK) < min(_BLOCK, length):
+        granule *= _BLOCK
 
-    def plan(asked: Solver, method: Method, factors: tuple[int, ...]) -> Pass:
+    def plan(asked: Solver, method: Method, factors: tuple[int, ...], split: bool) -> Pass:
         status = Status.EXACT
         if isinstance(method, Iterative) and not factors:
             status = Status.TOO_SHORT
@@ -79,9 +87,10 @@ def lay_out(
         if obstacle and not isinstance(asked, Serial):
             status = obstacle
         vectorize = _vectorizes(method, workload, bool(factors))
-        return Pass(method, vectorize, factors[0] if factors else 0, status)
+        why = "" if asked is method or obstacle else reason_for(method, split, workload)
+        return Pass(method, vectorize, factors[0] if factors else 0, status, split, why)
 
-    forward, backward = map(plan, (solver, adjoint), methods, factors)
+    forward, backward = map(plan, (solver, adjoint), methods, factors, splits)
     if stride > 1:
         # All intervals at once would hold every state again.
         backward = dataclasses.replace(backward, vectorize=False)
@@ -95,6 +104,12 @@ def _microbatches(methods: tuple[Method, Method], workload: Workload) -> int:
     asked = max(method.microbatches if isinstance(method, Pipeline) else 1 for method in methods)
     part = -(-workload.examples // asked)
     return -(-workload.examples // part)  # none that is only padding
+
+
+def _splits(method: Method, workload: Workload) -> bool:
+    if method.split is not None:
+        return method.split
+    return not method.recompute and cost.gains_by_splitting(workload)
 
 
 def _vectorizes(method: Method, workload: Workload, iterates: bool) -> bool:
@@ -121,7 +136,7 @@ def _stride(methods: tuple[Method, Method], intervals: set[int], workload: Workl
     length = -(-workload.depth // workload.devices)
     if True in asked:
         return intervals.pop() if intervals else _balanced_stride(length)
-    if False in asked or not _is_cheap_to_repeat(methods[1], workload):
+    if False in asked or _splits(methods[1], workload) or not _is_cheap_to_repeat(methods[1], workload):
         return 1
     stored = 2 * workload.state_bytes * workload.depth  # a state, and a tape of about its size
     large = stored > _REUSED_HEAP_BYTES

@@ -89,12 +89,17 @@ class Body(ByContent):
         """The same program with its `jit` calls written out, so that it can be cut anywhere."""
         return Body(jaxprs.inlined(self.jaxpr, jaxprs.PLAIN_CALLS), self.counts)
 
+    @functools.cached_property
+    def written_out(self) -> "Body":
+        """The same with every call written out. It has lost its derivative rules."""
+        return Body(jaxprs.inlined(self.jaxpr), self.counts)
+
     def section(self, inputs: Operands, outputs: Results) -> "Body":
         """The part of the program that computes `outputs` from `inputs`."""
         return Body.cut_from(self.jaxpr, inputs, outputs)
 
     def state_only(self) -> "Body":
-        body = self.inlined
+        body = self.written_out
         return body.section(body.inputs, Results(body.outputs.state, [], []))
 
     def sharing(self, moved: list[bool]) -> "Body":

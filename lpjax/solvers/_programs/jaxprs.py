@@ -7,6 +7,7 @@ import jax
 from jax.extend import core
 
 Atom = Any  # a variable or a literal
+Var = core.Var
 
 
 def names(text: str) -> frozenset[str]:
@@ -121,6 +122,11 @@ def section(jaxpr: core.Jaxpr, given: Sequence[core.Var], wanted: Sequence[Atom]
 def reads(jaxpr: core.Jaxpr) -> list[core.Var]:
     """The variables that a program's equations or results use."""
     return variables([*(x for equation in jaxpr.eqns for x in equation.invars), *jaxpr.outvars])
+
+
+def border(jaxpr: core.Jaxpr, region: Collection[Var], wanted: Sequence[Atom]) -> list[Var]:
+    """The values of `region` from which the rest of the program computes `wanted`."""
+    return [x for x in reads(section(jaxpr, list(region), wanted)) if x in region]
 
 
 def apply(equation: core.JaxprEqn, *arguments: Any) -> list[Any]:

@@ -2,14 +2,15 @@
 
 import dataclasses
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
+import jax
 from jax.extend import core
 
 from lpjax.solvers._programs import jaxprs
 from lpjax.solvers._programs.body import Body
-from lpjax.solvers._programs.jaxprs import CHEAP, names
+from lpjax.solvers._programs.jaxprs import CHEAP, among, names
 from lpjax.solvers._trees import precision
 
 _SMOOTH = names("exp logistic rsqrt sqrt tanh")
@@ -17,7 +18,10 @@ _SIMPLE = names(
     """cond conv_general_dilated custom_jvp_call custom_vjp_call dot_general eq ge gt jit le lt ne
     platform_index reduce_max reduce_sum"""
 ).union(CHEAP, _SMOOTH)
+_LIBRARY_CALLS = names("cholesky eigh fft lu qr sort svd triangular_solve")
 _LONGEST_SIMPLE_STEP = 16  # operations that are not cheap
+# Under vmap every branch runs, so those that make more than this are better left in a loop.
+_LARGEST_BRANCH_BYTES = 4096
 _SYMBOLIC_SIZE = 32  # stands in for a dimension that `jax.export` leaves open
 
 
@@ -35,11 +39,23 @@ class Workload:
     is_smooth: bool  # so that its tape holds floats, and not only masks
     eps: float  # of the most precise leaf of the state
     examples: int = 1  # that can go through the steps apart from each other
+    shared_bytes: int = 0
+    traffic: int = 0  # the bytes of all the values that it makes
+    kernels: int = 0  # operations that are not cheap
+    calls_library: bool = False  # which keeps a loop from being one kernel
+    batchable: bool = False  # many steps at once cost no more than one after another
+
+    @property
+    def is_recurrence(self) -> bool:
+        """Whether the steps share their weights, rather than each bring its own."""
+        return self.weight_bytes <= max(self.shared_bytes, 4 * self.state_bytes + 64)
 
     @staticmethod
     def of(body: Body, depth: int, platform: str, devices: int) -> "Workload":
-        _, state, xs = body.input_types
-        used = [equation.primitive.name for equation in jaxprs.equations(body.jaxpr)]
+        shared, state, xs = body.input_types
+        equations = list(jaxprs.equations(body.jaxpr))
+        used = [equation.primitive.name for equation in equations]
+        branches = [x.jaxpr for e in equations for x in e.params.get("branches", ())]
         costly = sum(name not in CHEAP for name in used)
         return Workload(
             depth=depth,
@@ -52,6 +68,13 @@ class Workload:
             is_smooth=not _SMOOTH.isdisjoint(used),
             eps=precision(state) or 1.0,
             examples=batch_size(state),
+            shared_bytes=size_in_bytes(shared),
+            traffic=traffic(body.written_out.jaxpr, [*body.inputs.state, *body.inputs.xs]),
+            kernels=costly,
+            calls_library=not _LIBRARY_CALLS.isdisjoint(used),
+            batchable=body.hazards.batchable
+            and not body.hazards.needs_true_states
+            and all(traffic(x, x.invars) <= _LARGEST_BRANCH_BYTES for x in branches),
         )
 
 
@@ -61,6 +84,43 @@ def element_count(shape: Iterable[Any]) -> int:
 
 def size_in_bytes(arrays: Iterable[Any]) -> int:
     return sum(element_count(x.shape) * x.dtype.itemsize for x in arrays)
+
+
+def traffic(jaxpr: core.Jaxpr, inputs: Iterable[core.Var]) -> int:
+    """The bytes of the values that a program computes from these of its inputs."""
+    made = jaxprs.dependents(jaxpr, inputs)
+    inner = [x for e in jaxpr.eqns for x in core.jaxprs_in_params(e.params)]
+    arrays = (x.aval for x in made if isinstance(x.aval, jax.core.ShapedArray))
+    return size_in_bytes(arrays) + sum(traffic(x, x.invars) for x in inner)
+
+
+def least_to_store(
+    jaxpr: core.Jaxpr,
+    needed: Iterable[core.Var],
+    region: Collection[core.Var],
+    free: Collection[core.Var] = (),
+) -> list[core.Var]:
+    """The `needed` values, or those of `region` that they follow from cheaply if that is less."""
+    needed = list(needed)
+
+    def without(recomputed: Collection[str]) -> list[core.Var]:
+        stored = set(needed).difference(free)
+        for equation in reversed(jaxpr.eqns):
+            # Keys have no arithmetic, which a stored value needs on its way between devices.
+            keys = any(_is_key(x) and x in stored for x in equation.outvars)
+            if stored.intersection(equation.outvars) and (
+                keys or equation.primitive.name in recomputed
+            ):
+                stored.difference_update(equation.outvars)
+                stored.update(x for x in equation.invars if among(x, region) and x not in free)
+        made = (x for equation in jaxpr.eqns for x in equation.outvars)
+        return [x for x in (*jaxpr.invars, *made) if x in stored]
+
+    return min(without(CHEAP), without(()), key=lambda xs: size_in_bytes(x.aval for x in xs))
+
+
+def _is_key(variable: Any) -> bool:
+    return bool(jax.dtypes.issubdtype(getattr(variable.aval, "dtype", bool), jax.dtypes.extended))
 
 
 def batch_size(state: Sequence[Any]) -> int:

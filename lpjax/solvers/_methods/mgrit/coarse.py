@@ -83,6 +83,11 @@ def identity(chain: Chain, span: int, stand_in: Hashable) -> Advance:
     return lambda i, state: state
 
 
+def constant(chain: Chain, span: int, stand_in: Hashable) -> Advance:
+    """The same result from any state: the coarse solve only hands on the fine sweep's ends."""
+    return lambda i, state: chain.typical_state
+
+
 # "spread" differs from "sum" only in which devices take the coarsest level's layers.
 RULES: dict[str, Rule] = {
     "sum": summed,
@@ -90,6 +95,7 @@ RULES: dict[str, Rule] = {
     "mean": mean,
     "inject": inject,
     "identity": identity,
+    "constant": constant,
 }
 
 

@@ -40,6 +40,7 @@ class MGRIT(Iterative):
         coarse: what stands in for several layers on the coarse levels. "sum" adds up their
             increments, all taken at one state, and converges best. "inject" takes one long step
             with the first layer's weights, and "mean" with their average. "identity" takes none.
+            "constant" forgets the state, which suits a recurrence that does too.
             "spread" is "sum" for many devices: all of them share each coarsest step, at the price
             of a second copy of the layers. A `Downsample` works on smaller images. A function
             `step(p, u, dt)` takes the long step of "inject" in place of the layer itself.
@@ -147,21 +148,22 @@ class MGRIT(Iterative):
             sweep = spread_sweep(chain, span)
         return Hierarchy(chain, tuple(levels), self.cycle == "F", sweep)
 
-    def start(self, chain: Hierarchy, guess: Leaves | None) -> Iterate:
+    def start(self, hierarchy: Hierarchy, guess: Leaves | None) -> Iterate:
         if guess is None and self.first_guess == "coarse":
-            return chain.first_guess()
-        return chain.resume(guess or repeated(zeros_like(chain.chain.start), chain.chain.intervals))
+            return hierarchy.first_guess()
+        chain = hierarchy.chain
+        return hierarchy.resume(guess or repeated(zeros_like(chain.start), chain.intervals))
 
-    def smooth(self, chain: Hierarchy, points: Leaves, ends: Leaves) -> tuple[Leaves, Leaves]:
-        return chain.smooth(points, ends)
+    def smooth(self, hierarchy: Hierarchy, points: Leaves, ends: Leaves) -> tuple[Leaves, Leaves]:
+        return hierarchy.smooth(points, ends)
 
-    def improve(self, chain: Hierarchy, iterate: Iterate, ends: Leaves) -> Iterate:
-        return chain.correct(iterate, ends)
+    def improve(self, hierarchy: Hierarchy, iterate: Iterate, ends: Leaves) -> Iterate:
+        return hierarchy.correct(iterate, ends)
 
-    def _useful_iterations(self, chain: Hierarchy) -> tuple[int, int]:
+    def _useful_iterations(self, hierarchy: Hierarchy) -> tuple[int, int]:
         # Each cycle makes one more interval exact, so further ones could only stir the rounding.
-        depth = chain.chain.depth
-        return depth // chain.levels[0].factor, depth // chain.dependent_steps()
+        depth = hierarchy.chain.depth
+        return depth // hierarchy.levels[0].factor, depth // hierarchy.dependent_steps()
 
     def _coarsenings(self, depth: int) -> tuple[int, ...]:
         """The factor from each level to the next."""
@@ -204,6 +206,9 @@ class MGRIT(Iterative):
         """The coarse rule that makes `level` of the one above it."""
         rules = self._coarse_rules()
         return rules[min(level, len(rules)) - 1]
+
+    def _takes_long_steps(self) -> bool:
+        return any(rule in ("inject", "mean") or not isinstance(rule, str) for rule in self._coarse_rules())
 
     def _coarse_rules(self) -> tuple[Coarse, ...]:
         return self.coarse if isinstance(self.coarse, tuple) else (self.coarse,)
