@@ -5,11 +5,10 @@ block at once, and a block is small enough to stay in cache.
 """
 
 import functools
-import math
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import lax
 
 from lpjax.solvers._core.chain import Chain
 from lpjax.solvers._programs import jaxprs
@@ -34,9 +33,13 @@ from lpjax.solvers._trees import (
     split_leading,
     zeros_of,
 )
-import os
-_BLOCK_BYTES = int(os.environ.get("BB", 4 * 2**20))
-_MOST_ROWS = int(os.environ.get("MR", 4096))
+from lpjax.solvers._tuning.lanes import tuned_for_lanes
+
+# Of all the values that a block makes. Most are fused away, and never reach memory.
+_BLOCK_BYTES = 2**25
+_MOST_ROWS = 1024
+# With this many blocks, one needs less memory than the tape that the scan would store.
+_FEWEST_BLOCKS = 16
 
 
 class Blocks:
@@ -46,14 +49,16 @@ class Blocks:
     """
 
     def __init__(self, chain: Chain, lanes: int, segments: int = 1) -> None:
-        self.chain, self.lanes, self.stages = chain, lanes, Stages.of(chain.loop.body)
-        once, before, core, after = self.stages
+        body = tuned_for_lanes(chain.loop.body) if lanes > 1 else chain.loop.body
+        self.chain, self.lanes, self.stages = chain, lanes, Stages.of(body)
+        once, before, _, after = self.stages
         self._shared = jaxprs.evaluate(once, *chain.shared[: len(once.invars)])
         self._after = Summation(after)
         row_bytes = traffic(before.jaxpr, before.inputs.xs) + traffic(
             self._after.each, after.inputs.xs
         )
         rows = min(_BLOCK_BYTES // (max(row_bytes, 1) * chain.loop.copies), _MOST_ROWS)
+        rows = min(rows, max(chain.length // _FEWEST_BLOCKS, _FEWEST_BLOCKS))
         self.segment_length = chain.length // lanes // segments
         self._steps = largest_divisor(self.segment_length, rows // lanes)
         self._count = chain.length // lanes // self._steps

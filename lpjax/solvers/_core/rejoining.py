@@ -5,6 +5,7 @@ interval. The next one overwrites it only until it meets a mark, so a chain that
 within a few steps costs little more than one sweep.
 """
 
+import functools
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -21,6 +22,7 @@ from lpjax.solvers._devices.ring import largest
 from lpjax.solvers._programs.body import Results
 from lpjax.solvers._trees import (
     Leaves,
+    add,
     indices,
     largest_divisor,
     repeated,
@@ -111,4 +113,5 @@ def sweep_until_joined(
     _, path, progress, _ = lax.while_loop(
         lambda carry: chain.any(unfinished(carry)), advance, carry
     )
-    return Results(path.ends, path.ys, [x.sum(0, x.dtype) for x in path.sums]), progress
+    sums = functools.reduce(add, (row(path.sums, segment) for segment in range(segments)))
+    return Results(path.ends, path.ys, sums), progress

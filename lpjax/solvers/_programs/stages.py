@@ -8,6 +8,9 @@ from lpjax.solvers._programs import jaxprs
 from lpjax.solvers._programs.body import Body, Operands, Results, flat
 from lpjax.solvers._programs.workload import least_to_store
 
+# Not slices: on a CPU, those of a step's input keep the whole step from being vectorised.
+_LEFT_IN_THE_CORE = jaxprs.names("broadcast_in_dim convert_element_type")
+
 
 class Stages(NamedTuple):
     """All three read the shared operands that `once` computes from those of the body.
@@ -33,7 +36,8 @@ class Stages(NamedTuple):
         feeding = set(jaxprs.reads(jaxprs.section(jaxpr, jaxpr.invars, outputs.state)))
         sequential = (of_state & feeding).union(state)
 
-        given = least_to_store(jaxpr, jaxprs.border(jaxpr, of_inputs, outputs.state), of_inputs)
+        given = jaxprs.border(jaxpr, of_inputs, outputs.state)
+        given = least_to_store(jaxpr, given, of_inputs, cheap=_LEFT_IN_THE_CORE)
         results = flat(outputs[1:])
         kept = least_to_store(jaxpr, jaxprs.border(jaxpr, sequential, results), sequential)
         rest = jaxprs.section(jaxpr, [*shared, *xs, *kept], results)

@@ -37,7 +37,7 @@ class Summation:
 
     def __init__(self, body: Body) -> None:
         self._body = body = body.written_out
-        jaxpr, (shared, state, xs) = body.jaxpr, body.inputs
+        jaxpr, (_, state, xs) = body.jaxpr, body.inputs
         self._mapped = jaxprs.dependents(jaxpr, [*state, *xs])
         self._makers = {x: e for e in jaxpr.eqns for x in e.outvars}
         needed, wanted = set(jaxprs.variables(body.outputs.sums)), []

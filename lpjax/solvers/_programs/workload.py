@@ -99,6 +99,7 @@ def least_to_store(
     needed: Iterable[core.Var],
     region: Collection[core.Var],
     free: Collection[core.Var] = (),
+    cheap: Collection[str] = CHEAP,
 ) -> list[core.Var]:
     """The `needed` values, or those of `region` that they follow from cheaply if that is less."""
     needed = list(needed)
@@ -116,7 +117,7 @@ def least_to_store(
         made = (x for equation in jaxpr.eqns for x in equation.outvars)
         return [x for x in (*jaxpr.invars, *made) if x in stored]
 
-    return min(without(CHEAP), without(()), key=lambda xs: size_in_bytes(x.aval for x in xs))
+    return min(without(cheap), without(()), key=lambda xs: size_in_bytes(x.aval for x in xs))
 
 
 def _is_key(variable: Any) -> bool:

@@ -18,9 +18,14 @@ from jax.extend import core
 
 from lpjax.solvers._programs import jaxprs
 from lpjax.solvers._programs.workload import element_count
+from lpjax.solvers._tuning import small_systems
 
 # From this many multiplications on, XLA hands a sum to the library as well.
 SMALLEST_LIBRARY_PRODUCT = 4096
+_SYSTEMS: dict[str, Callable[..., Any]] = {
+    "lu": small_systems.lu,
+    "triangular_solve": small_systems.triangular_solve,
+}
 
 
 def with_cpu_kernels(function: Callable[..., list[Array]], *arguments: Array) -> list[Array]:
@@ -36,6 +41,8 @@ def with_cpu_kernels(function: Callable[..., list[Array]], *arguments: Array) ->
     def parameter(value: Any) -> Any:
         if type(value) is tuple:
             return tuple(map(parameter, value))
+        if isinstance(value, tuple) and any(map(jaxprs.is_program, value)):  # a named one
+            return type(value)(*map(parameter, value))
         return program(value) if jaxprs.is_program(value) else value
 
     def rewrite(equation: core.JaxprEqn) -> core.JaxprEqn:
@@ -49,23 +56,35 @@ def with_cpu_kernels(function: Callable[..., list[Array]], *arguments: Array) ->
     return jaxprs.evaluate(program(jaxpr), *closure, *arguments)
 
 
-def _faster_kernel(equation: core.JaxprEqn) -> Callable[..., Array] | None:
+def _faster_kernel(equation: core.JaxprEqn) -> Callable[..., Any] | None:
     if equation.primitive is lax.dot_general_p and _is_tiny(equation):
         return _multiply_and_add
+    if equation.primitive.name in _SYSTEMS and _is_small_system(equation):
+        return _SYSTEMS[equation.primitive.name]
     if equation.primitive is lax.conv_general_dilated_p:
         groups = equation.params["feature_group_count"] * equation.params["batch_group_count"]
         return _channels_last if groups == 1 else None
     return None
 
 
+def _is_small_system(equation: core.JaxprEqn) -> bool:
+    avals: list[Any] = [x.aval for x in equation.invars]
+    rows, columns = avals[0].shape[-2:]
+    is_small = isinstance(rows, int) and rows == columns and 0 < rows <= small_systems.MOST_UNKNOWNS
+    return is_small and _is_plain(avals) and not avals[0].manual_axis_type.varying
+
+
+def _is_plain(avals: list[Any]) -> bool:
+    # Narrower types must keep the wide accumulator that a real product has.
+    is_wide = {x.dtype.name for x in avals} in ({"float32"}, {"float64"})
+    return is_wide and all(axis is None for x in avals for axis in x.sharding.spec)
+
+
 def _is_tiny(equation: core.JaxprEqn) -> bool:
     avals: list[Any] = [x.aval for x in (*equation.invars, *equation.outvars)]
     (contracted, _), _ = equation.params["dimension_numbers"]
     terms = element_count([*(avals[0].shape[axis] for axis in contracted), *avals[2].shape])
-    # Narrower types must keep the wide accumulator that a real product has.
-    plain = {x.dtype.name for x in avals} in ({"float32"}, {"float64"})
-    is_split = any(axis is not None for x in avals for axis in x.sharding.spec)
-    return plain and not is_split and 0 < terms < SMALLEST_LIBRARY_PRODUCT
+    return _is_plain(avals) and 0 < terms < SMALLEST_LIBRARY_PRODUCT
 
 
 def _multiply_and_add(params: dict[str, Any], a: Array, b: Array) -> Array:
