@@ -46,17 +46,23 @@ class Row:
     finished_serially: bool = False
 
 
-class Program:
-    """A compiled gradient."""
+class Compiled:
+    """A compiled function, with what it cost to compile and what it needs to run."""
 
-    def __init__(self, forward: Any, solver: Solver | None, params: Params, u0: Array) -> None:
-        self.solver = solver
-        arguments = self.place(params, u0)
+    def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
         start = time.perf_counter()
-        self.run = jax.jit(jax.grad(loss(forward))).lower(*arguments).compile()
+        self.run = jax.jit(function).lower(*arguments).compile()
         self.compile_seconds = time.perf_counter() - start
         memory: Any = self.run.memory_analysis()
         self.temporary_bytes = int(memory.temp_size_in_bytes)
+
+
+class Program(Compiled):
+    """The compiled gradient of a network."""
+
+    def __init__(self, forward: Any, solver: Solver | None, params: Params, u0: Array) -> None:
+        self.solver = solver
+        super().__init__(jax.grad(loss(forward)), *self.place(params, u0))
 
     def place(self, params: Params, u0: Array) -> tuple[Params, Array]:
         if self.solver is None or (mesh := self.solver.mesh) is None:

@@ -1,4 +1,4 @@
-"""MGRIT on one device and one core: the baseline for the speed-up from a second of each.
+"""Timing on one core: the baseline for the speed-up from a second core and device.
 
 A process cannot shrink JAX's thread pool once it has started, so this runs in one of its own.
 """
@@ -6,25 +6,15 @@ A process cannot shrink JAX's thread pool once it has started, so this runs in o
 import os
 import subprocess
 import sys
-
-import jax
-
-from lpjax.benchmark._cases import PEAKS, REFERENCE
-from lpjax.benchmark._measure import Program, time_in_turns
+from collections.abc import Callable
 
 
-def seconds_on_one_core() -> float | None:
-    """The time of the peaks case's two inject cycles; None where a process cannot be pinned."""
+def on_one_core(seconds: Callable[[], float]) -> float | None:
+    """The result of a module's function, or None where a process cannot be pinned."""
     if not hasattr(os, "sched_setaffinity"):
         return None
-    core = min(os.sched_getaffinity(0))
-    code = f"import os; os.sched_setaffinity(0, [{core}]); import {__name__} as m; m.report()"
+    code = (
+        f"import os; os.sched_setaffinity(0, [{min(os.sched_getaffinity(0))}]); "
+        f"import {seconds.__module__} as module; print(module.{seconds.__name__}())"
+    )
     return float(subprocess.check_output([sys.executable, "-c", code]))
-
-
-def report() -> None:
-    with jax.enable_x64(True):
-        params, u0 = PEAKS.fresh_weights(), PEAKS.inputs()
-        program = Program(PEAKS.solved(REFERENCE), REFERENCE, params, u0)
-        times, _ = time_in_turns({"pinned": program}, params, u0, seconds=0)
-    print(times["pinned"])

@@ -6,9 +6,9 @@ from typing import Any
 
 import jax
 
-from lpjax.benchmark._cases import PEAKS
-from lpjax.benchmark._measure import Case, measure
-from lpjax.benchmark._one_core import seconds_on_one_core
+from lpjax.benchmark._cases import PEAKS, REFERENCE
+from lpjax.benchmark._measure import Case, Program, measure, time_in_turns
+from lpjax.benchmark._one_core import on_one_core
 from lpjax.benchmark._table import LEGEND, table
 from lpjax.solvers.internal import core_count
 
@@ -29,7 +29,16 @@ def run_cases(cases: Sequence[Case], seconds: float, show: Callable[[str], None]
         results["rows"] += map(dataclasses.asdict, rows)
         show("\n" + table(rows))
         on_two = [row.seconds for row in rows if row.method == "  on 2 devices"]
-        if case.network == PEAKS and on_two and cores > 1 and (on_one := seconds_on_one_core()):
+        has_two = case.network == PEAKS and on_two and cores > 1
+        if has_two and (on_one := on_one_core(peaks_seconds)):
             results["two_device_speedup"] = speedup = on_one / on_two[0]
             show(f"  MGRIT on 2 devices is {speedup:.2f} times as fast as on 1 device and 1 core.")
     return results
+
+
+def peaks_seconds() -> float:
+    """The time of the peaks case's two inject cycles on one device."""
+    with jax.enable_x64(True):
+        params, u0 = PEAKS.fresh_weights(), PEAKS.inputs()
+        program = Program(PEAKS.solved(REFERENCE), REFERENCE, params, u0)
+        return time_in_turns({"pinned": program}, params, u0, seconds=0)[0]["pinned"]

@@ -3,17 +3,23 @@
 from lpjax.benchmark._cases import fixed_cycles, suite
 from lpjax.benchmark._layer_suite import run_layers, timed_cases
 from lpjax.benchmark._networks import T_FINAL, Network, Params, loss, misfit
+from lpjax.benchmark._recurrence_suite import recurrence_cases, run_recurrences
+from lpjax.benchmark._recurrences import RECURRENCES, Recurrence
 from lpjax.benchmark._run import run_cases
 
 __all__ = [
+    "RECURRENCES",
     "T_FINAL",
     "Network",
     "Params",
+    "Recurrence",
     "fixed_cycles",
     "loss",
     "misfit",
+    "recurrence_cases",
     "run_cases",
     "run_layers",
+    "run_recurrences",
     "suite",
     "timed_cases",
 ]

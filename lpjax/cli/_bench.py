@@ -5,7 +5,14 @@ import json
 from pathlib import Path
 from typing import TypeVar
 
-from lpjax.benchmark.internal import run_cases, run_layers, suite, timed_cases
+from lpjax.benchmark.internal import (
+    recurrence_cases,
+    run_cases,
+    run_layers,
+    run_recurrences,
+    suite,
+    timed_cases,
+)
 from lpjax.cli._mesh import split_cpu
 from lpjax.cli._parser import Parser
 from lpjax.cli._suggest import unknown_choice
@@ -22,10 +29,10 @@ def run(argv: list[str]) -> None:
     parser.add_argument("--case", action="append", help="run only this case; may be repeated")
     parser.add_argument(
         "--suite",
-        choices=("standard", "shapes", "scaling", "layers"),
+        choices=("standard", "recurrences", "shapes", "scaling", "layers"),
         default="standard",
-        help="the main cases, Auto on assorted networks, growing depths and batches, "
-        "or each layer's VJP against autodiff",
+        help="the main networks, long recurrences, Auto on assorted networks, growing depths and "
+        "batches, or each layer's VJP against autodiff",
     )
     parser.add_argument(
         "--seconds", type=float, default=3.0, help="the least time to spend timing each table"
@@ -38,6 +45,9 @@ def run(argv: list[str]) -> None:
     if options.suite == "layers":
         layers = _choose(timed_cases(), options.case)
         results = run_layers(layers, options.seconds, show)
+    elif options.suite == "recurrences":
+        split_cpu(2)
+        results = run_recurrences(_choose(recurrence_cases(), options.case), options.seconds, show)
     else:
         split_cpu(2)
         cases = _choose(suite(options.suite), options.case)
