@@ -10,6 +10,7 @@ from lpjax.solvers._core import options
 from lpjax.solvers._core.interface import Method, Solver
 from lpjax.solvers._core.options import StepFunction
 from lpjax.solvers._core.status import Status
+from lpjax.solvers._methods.chunks import Chunks
 from lpjax.solvers._methods.mgrit.solver import MGRIT
 from lpjax.solvers._planning.choice import CLEAR_GAIN, STAKE, best_cycles, best_pipeline, choose
 from lpjax.solvers._programs.workload import Workload
@@ -19,6 +20,10 @@ from lpjax.solvers._trees import PyTree
 @dataclasses.dataclass(frozen=True)
 class Auto(Solver):
     """Chooses the solver and its options from the shapes, the back end and the device count.
+
+    For a long recurrence whose steps share their weights it takes `Chunks`, unless a probe finds
+    that the steps forget too slowly, or a batch fills the device anyway. It then splits the body,
+    as `Serial(split=True)` does. It considers `Newton` only on an accelerator.
 
     On several devices it takes `Pipeline` if the step lets the batch be split and the modelled
     gain is clear. It takes MGRIT only if the cycles that a trained network is likely to need beat
@@ -50,7 +55,7 @@ class Auto(Solver):
         problem = pose_solve(step, params, u0, t_final=t_final, solver=self)
         workload, backward = problem.workload, problem.layout.adjoint
         best, stride = best_cycles(workload, self.rtol), problem.layout.stride
-        chosen = _describe(best.solver) if backward.spacing else "Serial"
+        chosen = _describe(backward.method) if backward.spacing else "Serial"
         if problem.layout.microbatches > 1:
             chosen = f"Pipeline(microbatches={problem.layout.microbatches})"
         lines = [
@@ -76,6 +81,8 @@ class Auto(Solver):
         elif workload.devices > 1:
             reason = problem.coupling or "it holds one example"
             lines.insert(2, f"A pipeline cannot split the batch: {reason}.")
+        if backward.split and backward.why:
+            lines.append(backward.why)
         if backward.status > Status.NOT_FASTER:
             lines.append(backward.status.reason)
         return "\n".join(lines)
@@ -84,5 +91,7 @@ class Auto(Solver):
         return choose(workload, self.rtol)
 
 
-def _describe(solver: MGRIT) -> str:
-    return f"MGRIT(factor={solver.factor}, coarse={solver.coarse!r})"
+def _describe(solver: Method) -> str:
+    if isinstance(solver, MGRIT):
+        return f"MGRIT(factor={solver.factor}, coarse={solver.coarse!r})"
+    return f"Chunks({solver.count})" if isinstance(solver, Chunks) else type(solver).__name__

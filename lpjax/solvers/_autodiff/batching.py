@@ -1,5 +1,6 @@
 """A loop under `vmap`."""
 
+import math
 from typing import Any
 
 import jax
@@ -7,12 +8,12 @@ from jax import Array
 from jax.extend import core
 
 from lpjax.solvers._autodiff.primitive import Call, Map, run_loop
-from lpjax.solvers._core.loop import Inputs, Outputs
-from lpjax.solvers._core.status import Report
-from lpjax.solvers._methods.run import run_plainly
+from lpjax.solvers._core.loop import Inputs, Loop, Outputs
+from lpjax.solvers._core.status import Report, Status
+from lpjax.solvers._methods.run import declined, run_plainly
 from lpjax.solvers._programs import jaxprs
 from lpjax.solvers._programs.body import Body, Operands, Results
-from lpjax.solvers._trees import Leaves, PyTree, row_types, types_of
+from lpjax.solvers._trees import Leaves, PyTree, row_types, types_of, zeros_of
 
 Axes = list[Any]  # an integer or None for each leaf
 
@@ -22,7 +23,20 @@ def batch(axis: Any, leaves: Leaves, dims: Axes, *, call: Call, **_: Any) -> tup
         return call.bind(*leaves), [None] * len(call.types)
     if call.loop.adjoint is None:
         return _deferred(axis, leaves, dims, call)
-    outputs, out_dims = _of_batched_body(axis, call, *map(call.inputs.unflatten, (leaves, dims)))
+    loop, (inputs, in_dims) = call.loop, map(call.inputs.unflatten, (leaves, dims))
+    # An iteration would batch every leaf, such as the covariance that all members share.
+    plan, adjoint = (
+        x.in_order() if axis.size * math.prod(loop.members) > x.method.most_members else x
+        for x in (loop.plan, call.loop.adjoint)
+    )
+    if plan is not loop.plan:
+        inputs, in_dims = Inputs(inputs.operands), Inputs(in_dims.operands)
+    loop = loop.replace(plan=plan, adjoint=adjoint)
+    outputs, out_dims = _of_batched_body(axis, loop, inputs, in_dims)
+    if plan is not call.loop.plan:
+        blank = call.outputs.unflatten(zeros_of(call.types)).report
+        outputs = outputs._replace(report=declined(loop, blank, Status.NOT_FASTER))
+        out_dims = out_dims._replace(report=_everywhere(None, blank))
     return jax.tree.leaves(outputs), call.outputs.flatten_up_to(out_dims)
 
 
@@ -56,10 +70,10 @@ def _deferred(axis: Any, leaves: Leaves, dims: Axes, call: Call) -> tuple[Leaves
 
 
 def _of_batched_body(
-    axis: Any, call: Call, inputs: Inputs, dims: Inputs
+    axis: Any, loop: Loop, inputs: Inputs, dims: Inputs
 ) -> tuple[Outputs, Outputs]:
     """As in `lax.scan` the body is batched, so a shared weight gets a single gradient."""
-    loop, stacked = call.loop, int(call.loop.microbatches > 1)
+    stacked = int(loop.microbatches > 1)
     assert loop.adjoint is not None
     iterates = bool(loop.plan.spacing or loop.adjoint.spacing)
     shared, state, xs = ([None if dim is None else 0 for dim in group] for group in dims.operands)
@@ -121,5 +135,5 @@ def _of_batched_body(
     return Outputs(Results(final, outputs, []), report), out_dims
 
 
-def _everywhere(axis: int, tree: PyTree) -> PyTree:
+def _everywhere(axis: int | None, tree: PyTree) -> PyTree:
     return jax.tree.map(lambda _: axis, tree)

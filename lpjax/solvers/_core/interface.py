@@ -1,6 +1,7 @@
 """What a solver is."""
 
 import abc
+import math
 from typing import Any, ClassVar, NamedTuple
 
 from jax import Array
@@ -36,6 +37,7 @@ class Method(Solver):
     vectorize: bool | None
     split: bool | None = None
     by_example: ClassVar[bool] = False
+    most_members: float = math.inf  # Under a larger `vmap`, the steps run in order.
 
     def __post_init__(self) -> None:
         options.check_switch("recompute", self.recompute)

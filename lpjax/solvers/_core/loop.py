@@ -36,6 +36,9 @@ class Pass:
     split: bool = False
     why: str = ""
 
+    def in_order(self) -> Pass:
+        return dataclasses.replace(self, vectorize=False, spacing=0)
+
 
 class Inputs(NamedTuple):
     """The arrays of a loop. Guesses are points in the order of the rows.

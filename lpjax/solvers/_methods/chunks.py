@@ -14,7 +14,7 @@ from lpjax.solvers._core.interface import Iterate, Iterative
 from lpjax.solvers._trees import Index, Leaves, indices, is_continuous, repeated, select
 
 _SHORTEST_DEFAULT = 512
-_MOST_BY_DEFAULT = 128
+_MOST_BY_DEFAULT = 32
 # A length with this few leading bits has the divisors that blocks of steps need.
 _LENGTH_BITS = 4
 
@@ -34,8 +34,8 @@ class Chunks(Iterative):
     forward and in the backward pass. It suits RNNs, filters and hidden Markov models.
 
     Args:
-        count: the most chunks, on all devices together. By default there are up to 128, of 512
-            steps or more in a long scan.
+        count: the most chunks, on all devices together. By default there are up to 32, of 512
+            steps or more in a long scan. That suits a CPU; give an accelerator more.
         overlap: before the first sweep, start each chunk this many steps early, or one whole chunk
             if that is less. It saves repairs, and no value can make the result wrong.
         max_iterations: the most rounds of repair. Each makes at least one more chunk exact.

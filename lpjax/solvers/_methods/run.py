@@ -1,7 +1,5 @@
 """Hands a loop to the method that its plan names."""
 
-import dataclasses
-
 import jax.numpy as jnp
 
 from lpjax._varying import vary, varying_axes
@@ -58,11 +56,16 @@ def _as_one(loop: Loop, inputs: Inputs) -> Outputs:
     status = solver.declines(chain) if chain.start else Status.TOO_SHORT
     if status is None:
         return solve_iteratively(solver, chain, inputs.guess)
-    serial = dataclasses.replace(loop.plan, vectorize=False, spacing=0)
-    points, progress = blank_outputs(loop, inputs).report  # type: ignore[misc]
-    progress = progress._replace(status=jnp.full_like(progress.status, status))
-    results = _in_order(chain_of(loop.replace(plan=serial), inputs.operands))
-    return Outputs(results, Report(points, loop.ring.only_at(0, progress)))
+    results = _in_order(chain_of(loop.replace(plan=loop.plan.in_order()), inputs.operands))
+    return Outputs(results, declined(loop, blank_outputs(loop, inputs).report, status))
+
+
+def declined(loop: Loop, blank: Report | None, status: Status) -> Report | None:
+    """The report of a pass that was planned to iterate, and does not."""
+    if blank is None:
+        return None
+    progress = blank.progress._replace(status=jnp.full_like(blank.progress.status, status))
+    return Report(blank.points, loop.ring.only_at(0, progress))
 
 
 def run_plainly(loop: Loop, inputs: Inputs) -> Outputs:

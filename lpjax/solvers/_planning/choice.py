@@ -17,7 +17,7 @@ from lpjax.solvers._methods.newton import Newton
 from lpjax.solvers._methods.pipeline.solver import Pipeline
 from lpjax.solvers._methods.serial import Serial
 from lpjax.solvers._planning import cost
-from lpjax.solvers._programs.workload import Workload, size_in_bytes
+from lpjax.solvers._programs.workload import Workload
 
 # Cycles may fail, and then the serial sweep runs as well. They get this share of its time.
 STAKE = 0.1
@@ -29,13 +29,23 @@ _MOST_CYCLES = 32
 CLEAR_GAIN = 0.75
 # More micro-batches than this for each device could save at most another fifth.
 _MICROBATCHES_PER_DEVICE = 4
-# For chunks on each device: the most bytes in one state and in all, and the fewest steps in each.
-import os
-_CHUNKS_ON_CPU = int(os.environ.get("WI", 2**12)), int(os.environ.get("TO", 2**15)), int(os.environ.get("SH", 256))
-_CHUNKS_ELSEWHERE = 2**16, 2**22, 128  # not measured
 _FEWEST_CHUNKS = 8
 _MOST_REPAIRS = 6
 _NEWTON_ITERATIONS = 6  # that a trained network is likely to need
+
+
+class _ChunkLimits(NamedTuple):
+    """For the chunks on one device."""
+
+    shortest: int  # steps
+    most: int
+    best_bytes: int  # of all their states together
+    most_bytes: int
+    most_members: int  # of a `vmap`
+
+
+_CHUNKS_ON_CPU = _ChunkLimits(512, 32, 2**12, 2**14, 4)  # from the benchmark's recurrences
+_CHUNKS_ELSEWHERE = _ChunkLimits(128, 1024, 2**20, 2**22, 256)  # not measured
 
 
 class _Candidate(NamedTuple):
@@ -46,15 +56,15 @@ class _Candidate(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class ProbedChunks(Chunks):
-    """`Chunks`, unless a `vmap` has made the steps large or a probe finds that they remember."""
+    """`Chunks`, unless a `vmap` fills the device anyway or a probe finds that they remember."""
 
-    widest: int = 0  # the bytes of a state, all members together
+    most_members: float = 1
 
     patience = 2
 
     def declines(self, chain: Chain) -> Status | None:
-        is_wide = size_in_bytes(chain.start) * chain.loop.copies > self.widest
-        return Status.NOT_FASTER if is_wide or not chain.splits else None
+        is_full = chain.loop.copies * math.prod(chain.loop.members) > self.most_members
+        return Status.NOT_FASTER if is_full or not chain.splits else None
 
     def worth_trying(self, chain: Chain) -> Array:
         return forgets(chain)
@@ -90,12 +100,14 @@ def reason_for(method: Method, split: bool, workload: Workload) -> str:
 
 
 def _best_chunks(workload: Workload, rtol: float | None) -> Chunks | None:
-    widest, together, shortest = _CHUNKS_ON_CPU if workload.platform == "cpu" else _CHUNKS_ELSEWHERE
-    widest, together = widest * workload.devices, together * workload.devices
-    count = min(workload.depth // shortest, together // max(workload.state_bytes, 1))
-    if count < _FEWEST_CHUNKS or not cost.gains_by_splitting(workload):
+    limits = _CHUNKS_ON_CPU if workload.platform == "cpu" else _CHUNKS_ELSEWHERE
+    size, devices = max(workload.state_bytes, 1), workload.devices
+    count = min(max(limits.best_bytes // size, _FEWEST_CHUNKS), limits.most)
+    count = min(count, workload.depth // devices // limits.shortest)
+    members = min(limits.most_bytes // (size * max(count, 1)), limits.most_members)
+    if count * devices < _FEWEST_CHUNKS or not members or not cost.gains_by_splitting(workload):
         return None
-    return ProbedChunks(count, max_iterations=_MOST_REPAIRS, rtol=rtol, widest=widest)
+    return ProbedChunks(count * devices, None, _MOST_REPAIRS, rtol, most_members=members)
 
 
 def _best_newton(workload: Workload, rtol: float | None, rival: float) -> Newton | None:

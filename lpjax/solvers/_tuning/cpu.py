@@ -22,6 +22,9 @@ from lpjax.solvers._tuning import small_systems
 
 # From this many multiplications on, XLA hands a sum to the library as well.
 SMALLEST_LIBRARY_PRODUCT = 4096
+# The library takes several times longer than plain code over many short reductions.
+_SHORT_AXIS = 4
+_REDUCTIONS = {"reduce_max": lax.max, "reduce_sum": lax.add}
 _SYSTEMS: dict[str, Callable[..., Any]] = {
     "lu": small_systems.lu,
     "triangular_solve": small_systems.triangular_solve,
@@ -59,12 +62,25 @@ def with_cpu_kernels(function: Callable[..., list[Array]], *arguments: Array) ->
 def _faster_kernel(equation: core.JaxprEqn) -> Callable[..., Any] | None:
     if equation.primitive is lax.dot_general_p and _is_tiny(equation):
         return _multiply_and_add
+    if equation.primitive.name in _REDUCTIONS and _is_short_reduction(equation):
+        return functools.partial(_term_by_term, _REDUCTIONS[equation.primitive.name])
     if equation.primitive.name in _SYSTEMS and _is_small_system(equation):
         return _SYSTEMS[equation.primitive.name]
     if equation.primitive is lax.conv_general_dilated_p:
         groups = equation.params["feature_group_count"] * equation.params["batch_group_count"]
         return _channels_last if groups == 1 else None
     return None
+
+
+def _is_short_reduction(equation: core.JaxprEqn) -> bool:
+    aval: Any = equation.invars[0].aval
+    sizes = [aval.shape[axis] for axis in equation.params["axes"]]
+    is_short = len(sizes) == 1 and sizes[0] in range(2, _SHORT_AXIS + 1)
+    return is_short and element_count(aval.shape) >= SMALLEST_LIBRARY_PRODUCT and _is_plain([aval])
+
+
+def _term_by_term(combine: Callable[..., Array], params: dict[str, Any], x: Array) -> Array:
+    return functools.reduce(combine, jnp.unstack(x, axis=params["axes"][0]))
 
 
 def _is_small_system(equation: core.JaxprEqn) -> bool:
