@@ -14,6 +14,7 @@ from lpjax.layers.internal import Shape
 from lpjax.models._model import AUTO, Solve
 from lpjax.models._own_coarse import has_own_coarse, unpacking
 from lpjax.models._penalty import weighted
+from lpjax.models._tokens import checked_tokens, embed
 
 _POOLS = ("last", "mean")
 
@@ -90,11 +91,15 @@ def _hidden_size(params: dict[str, Any], features: int) -> int:
 class GRU:
     """Classifies sequences (batch, steps, features): `layers` of `gru`, then a linear head.
 
-    The weights are "cells", a tuple with the `params` of each `gru`, and "head".
+    The weights are "cells", a tuple with the `params` of each `gru`, "head" and, with a
+    `vocabulary`, "embedding".
 
     Args:
         implicit: That of `gru`.
-        pool: The head reads the "last" state, or the "mean" of all.
+        pool: The head reads the "last" state, or the "mean" of all. With None it reads each, and
+            the logits are (batch, steps, classes).
+        vocabulary: Take integer tokens (batch, steps) below this, and embed them in `hidden`
+            features. With `pool=None` that makes a language model.
     """
 
     hidden: int
@@ -102,18 +107,22 @@ class GRU:
     layers: int = 1
     _: KW_ONLY
     implicit: bool = False
-    pool: str = "last"
+    pool: str | None = "last"
+    vocabulary: int | None = None
 
     def __post_init__(self) -> None:
         for name in ("hidden", "classes", "layers"):
             check_count(name, getattr(self, name))
         check_flags(implicit=self.implicit)
-        check_choice("pool", self.pool, _POOLS)
+        if self.pool is not None:
+            check_choice("pool", self.pool, _POOLS)
+        if self.vocabulary is not None:
+            check_count("vocabulary", self.vocabulary)
 
     def init(
         self, key: Array, input_shape: Shape, dtype: DTypeLike = jnp.float32
     ) -> dict[str, Any]:
-        """Draw fresh weights for sequences of `input_shape`, (steps, features)."""
+        """Draw fresh weights for sequences of `input_shape`, (steps, features) or (steps,)."""
         self.output_shape(input_shape)
         head, *keys = jax.random.split(key, self.layers + 1)
 
@@ -126,23 +135,27 @@ class GRU:
                 "hidden": gates.init(second, (self.hidden,), dtype),
             }
 
-        features = input_shape[1], *[self.hidden] * (self.layers - 1)
-        return {
+        first = self.hidden if self.vocabulary else input_shape[1]
+        features = first, *[self.hidden] * (self.layers - 1)
+        params: dict[str, Any] = {
             "cells": tuple(map(cell, keys, features)),
             "head": classifier.init(head, (self.hidden,), dtype),
         }
+        if self.vocabulary:
+            own = jax.random.fold_in(key, self.layers + 1)
+            params["embedding"] = {"w": jax.random.normal(own, (self.vocabulary, first), dtype)}
+        return params
 
     def init_state(self, input_shape: Shape, dtype: DTypeLike = jnp.float32) -> dict[str, Any]:
         """Return `{}`: every sequence starts from zeros."""
         return {}
 
     def output_shape(self, input_shape: Shape) -> Shape:
-        """Return (classes,)."""
-        if len(input_shape) != 2 or 0 in input_shape:
-            raise ValueError(
-                f"a GRU needs examples of shape (steps, features), got {tuple(input_shape)}"
-            )
-        return (self.classes,)
+        """Return (classes,), or (steps, classes) without a pool."""
+        rank, axes = (1, "(steps,)") if self.vocabulary else (2, "(steps, features)")
+        if len(input_shape) != rank or 0 in input_shape:
+            raise ValueError(f"this GRU needs examples of shape {axes}, got {tuple(input_shape)}")
+        return (self.classes,) if self.pool else (input_shape[0], self.classes)
 
     def run(
         self,
@@ -159,11 +172,14 @@ class GRU:
         """Return the logits, and `state` as it is. Each layer is one solve."""
         if len(params["cells"]) != self.layers:
             raise ValueError(f"params has {len(params['cells'])} cells, but layers={self.layers}")
+        if self.vocabulary:
+            x = embed(params["embedding"]["w"], checked_tokens(x, self.vocabulary))
         h = jnp.asarray(x)
         for cell in params["cells"]:
             h = gru(cell, h, implicit=self.implicit, solver=solver, adjoint=adjoint, solve=solve)
-        pooled = h[:, -1] if self.pool == "last" else h.mean(1)
-        return layers.dense(pooled, params["head"]["w"], params["head"]["b"]), state
+        if self.pool:
+            h = h[:, -1] if self.pool == "last" else h.mean(1)
+        return layers.dense(h, params["head"]["w"], params["head"]["b"]), state
 
     def penalty(
         self, params: dict[str, Any], *, tikhonov: ArrayLike = 0.0, time_derivative: ArrayLike = 0.0

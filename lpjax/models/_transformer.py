@@ -18,6 +18,7 @@ from lpjax.models._buffer import checked_buffer, run_buffered
 from lpjax.models._model import AUTO, Solve, has_mesh
 from lpjax.models._own_coarse import unpacking
 from lpjax.models._penalty import weighted
+from lpjax.models._tokens import checked_tokens, embed
 from lpjax.models._transformer_block import Block, init_block, init_norm, normal
 
 
@@ -121,7 +122,7 @@ class Transformer:
 
         A token outside the vocabulary is an error. Under `jit`, it makes its sequence's logits NaN.
         """
-        tokens = self._tokens(x)
+        tokens = checked_tokens(x, self.vocabulary)
         self.output_shape(tokens.shape[1:])
         self._check_weights(params)
         block = Block(self.heads, self.epsilon, self.dropout)
@@ -145,7 +146,7 @@ class Transformer:
             return swap(solution.final), None
 
         table = jnp.asarray(params["embedding"]["w"])
-        embedded = table.at[tokens].get(mode="fill", wrap_negative_indices=False)
+        embedded = embed(table, tokens)
         embedded += params["positions"]["w"][: tokens.shape[1]]
         if input_key is not None:
             embedded *= block.mask(input_key, embedded.shape).astype(embedded.dtype)
@@ -185,23 +186,6 @@ class Transformer:
                     f"params{name} has the shape {given.get(name)}, "
                     f"but this transformer needs {wanted.get(name)}"
                 )
-
-    def _tokens(self, x: ArrayLike) -> Array:
-        tokens: Any = x if isinstance(x, jax.core.Tracer) else np.asarray(x)
-        if not jnp.issubdtype(tokens.dtype, jnp.integer) or tokens.ndim != 2 or not tokens.size:
-            raise ValueError(
-                "expected integer tokens of a non-empty shape (batch, tokens), "
-                f"got {tokens.dtype} of shape {tokens.shape}"
-            )
-        if isinstance(tokens, np.ndarray):
-            unknown = tokens[(tokens < 0) | (tokens >= self.vocabulary)]
-            if unknown.size:
-                raise ValueError(
-                    f"tokens must be from 0 to {self.vocabulary - 1}, got {unknown[0]}"
-                )
-        # Narrowing comes last, so that no huge token wraps round to a valid one.
-        tokens = jnp.asarray(tokens).astype(int)
-        return jnp.where((tokens >= 0) & (tokens < self.vocabulary), tokens, self.vocabulary)
 
     def _dropout_keys(self, train: bool, key: Array | None) -> tuple[Array | None, Array | None]:
         """One for the input, and one for each block, which fixes its masks through all cycles."""

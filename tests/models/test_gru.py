@@ -81,6 +81,29 @@ def test_an_implicit_classifier_is_that_of_numpy(pool):
     assert isinstance(model, Model) and model.output_shape((256, 2)) == logits.shape[1:]
 
 
+def test_a_language_model_in_chunks_has_the_logits_and_gradients_of_flax():
+    model = GRU(HIDDEN, 5, pool=None, vocabulary=5)
+    tokens = np.random.default_rng(3).integers(5, size=(2, 256))
+    params = model.init(jax.random.key(0), (256,), float)
+
+    def ours(params):
+        return model.run(params, {}, tokens, solver=lpjax.Chunks(4, on_failure="raise"))[0]
+
+    def plain(params):
+        states = by_flax(params["cells"][0], params["embedding"]["w"][tokens], 0 * H0)
+        return states @ params["head"]["w"] + params["head"]["b"]
+
+    def results(logits):
+        return logits(params), jax.grad(lambda p: jnp.sin(logits(p)).sum())(params)
+
+    chex.assert_trees_all_close(*jax.jit(lambda: (results(ours), results(plain)))(), atol=1e-9)
+    assert model.output_shape((256,)) == (256, 5)
+    with pytest.raises(ValueError, match="from 0 to 4, got 5"):
+        model.run(params, {}, tokens + 1)
+    with pytest.raises(ValueError, match="integer tokens"):
+        model.run(params, {}, INPUTS)
+
+
 def test_implicit_coarse_steps_stay_bounded_where_explicit_ones_blow_up():
     def states(implicit, cycles):
         solver = lpjax.MGRIT(
@@ -116,6 +139,8 @@ def test_only_the_size_of_the_weights_is_penalised():
         (lambda: gru(CELL, INPUTS, H0[0]), "h0 needs"),
         (lambda: GRU(HIDDEN, 4).run(PARAMS, {}, INPUTS), "2 cells, but layers=1"),
         (lambda: MODEL.output_shape((64,)), r"\(steps, features\)"),
+        (lambda: GRU(3, 4, vocabulary=4).output_shape((64, 2)), r"\(steps,\)"),
+        (lambda: GRU(3, 4, vocabulary=0), "vocabulary"),
         (lambda: GRU(0, 4), "hidden"),
         (lambda: GRU(3, 4, pool="max"), "unknown pool"),
         (lambda: GRU(3, 4, implicit="no"), "implicit"),
