@@ -1,6 +1,8 @@
+from dataclasses import replace
+
 import pytest
 
-from lpjax import MGRIT, Auto, Serial
+from lpjax import MGRIT, Auto, Chunks, Newton, Serial
 from lpjax.cli._config._compose import choices, compose
 from lpjax.cli._config._library import Library
 
@@ -24,6 +26,27 @@ def test_adjoint_follows_the_solver_until_it_is_set():
     assert (adjoint.factor, adjoint.rtol) == ((8, 2), 0.1)
     assert solvers("adjoint=serial") == (solvers()[0], Serial())
     assert solvers("solver=serial", "adjoint=mgrit") == (Serial(), solvers()[0])
+
+
+def test_chunks_and_newton_take_their_options():
+    assert solvers("solver=chunks") == (Chunks(), Chunks())
+    assert solvers("solver=serial", "adjoint=newton") == (Serial(), Newton())
+    chunks = solvers("solver=chunks", "solver.count=8", "solver.overlap=4", "adjoint.overlap=null")
+    assert chunks == (Chunks(8, 4), Chunks(8))
+    keys = "jacobian=diagonal", "max_iterations=5", "rtol=1e-3", "on_failure=raise"
+    newton = Newton("diagonal", 5, 1e-3, "raise")
+    assert solvers("solver=newton", *(f"solver.{key}" for key in keys)) == (newton, newton)
+
+
+def test_the_gru_runs_auto_until_a_solver_is_tuned():
+    mgrit = MGRIT(levels=3, coarse="mean", relaxation="FCF", rtol=0.01)
+    assert solvers("experiment=gru", "train.steps=5") == (Auto(), Auto())
+    assert solvers("experiment=gru", "solver=mgrit") == (mgrit, mgrit)
+    assert solvers("experiment=gru", "solver.max_iterations=2")[1] == replace(
+        mgrit, max_iterations=2
+    )
+    assert solvers("experiment=gru", "adjoint.rtol=0.1") == (mgrit, replace(mgrit, rtol=0.1))
+    assert solvers("experiment=gru", "adjoint=serial") == (mgrit, Serial())
 
 
 @pytest.mark.parametrize("path", ["a b, é=(1)", "it's", "2024", "1e3", "true", "C:\\runs\\", "[x]"])

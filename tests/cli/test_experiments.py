@@ -1,5 +1,6 @@
 """Every shipped experiment builds, and the multilevel ones train and resume."""
 
+import csv
 import json
 
 import jax
@@ -10,7 +11,7 @@ from lpjax.cli import main
 from lpjax.cli._config._compose import choices, compose
 from lpjax.data import Dataset, Examples
 from lpjax.layers import sparse_cross_entropy
-from lpjax.solvers import MGRIT, Serial
+from lpjax.solvers import MGRIT, Auto, Serial
 from lpjax.training import load_params
 from tests.solvers.problems import assert_close, score
 
@@ -27,13 +28,14 @@ def stand_in(name, shape=None):
 
 
 @pytest.mark.parametrize("name", choices()["experiment"])
-def test_it_builds_a_network_for_its_data_and_runs_mgrit(name):
+def test_it_builds_a_network_for_its_data_and_its_solver(name):
     config = compose([f"experiment={name}"])
     dataset = stand_in(config.data.name)
     shape = dataset.train.inputs.shape[1:]
     assert config.model.build(dataset).output_shape(shape)[-1] == 3
     solver = config.solver.build(None)
-    assert isinstance(solver, MGRIT) and config.adjoint.build(None) == solver
+    assert isinstance(solver, Auto if name in ("char_rnn", "gru") else MGRIT)
+    assert config.adjoint.build(None) == solver
     assert compose([f"experiment={name}", "solver=serial"]).adjoint.build(None) == Serial()
 
 
@@ -57,6 +59,26 @@ def test_mgrit_gives_the_serial_gradient(name, shape, coarse):
         return [jax.grad(loss)(params, s) for s in (config.solver.build(None), Serial())]
 
     assert_close(*gradients())
+
+
+def metrics(folder, *arguments):
+    assert main(["train", *arguments, "train.steps=4", f"out={folder}"]) == 0
+    with open(folder / "metrics.csv", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def test_char_rnn_iterates_and_has_the_serial_losses(tmp_path):
+    path = tmp_path / "text.txt"
+    path.write_text("".join(np.random.default_rng(0).choice(list("abc d"), 90_000)))
+    common = "experiment=char_rnn", f"data.path={path}", "model.width=4"
+    exact = metrics(tmp_path / "serial", *common, "solver=serial")
+    for name, solver in ("auto", []), ("chunks", ["solver=chunks"]), ("newton", ["solver=newton"]):
+        rows = metrics(tmp_path / name, *common, *solver)
+        for row, expected in zip(rows, exact, strict=True):
+            assert float(row["loss"]) == pytest.approx(float(expected["loss"]), rel=1e-4)
+            for each in "forward", "adjoint":
+                assert int(row[f"{each}_cycles"]) > 0 and row[f"{each}_converged"] == "1"
+    assert main(["resume", str(tmp_path / "auto"), "train.steps=5"]) == 0
 
 
 @pytest.mark.parametrize("method", ["nested_iteration", "mg_opt"])

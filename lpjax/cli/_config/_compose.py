@@ -16,6 +16,8 @@ __all__ = ["as_tree", "choice_in", "choices", "compose", "key_of", "to_yaml"]
 
 # Below these keys are a `_target_` and its arguments, which only it can check.
 _OPEN = ("optimizer", "model.step", "model.init")
+# These run `solver=auto`. Their files hold settings of MGRIT, for commands that tune a solver.
+_AUTO_UNTIL_TUNED = ("gru",)
 
 
 def choices() -> dict[str, list[str]]:
@@ -32,6 +34,9 @@ def compose(
     """
     library = library or Library()
     chosen = {key_of(argument): name for argument in arguments if (name := choice_in(argument))}
+    is_tuned = any(key_of(a).split(".")[0] in ("solver", "adjoint") for a in arguments)
+    if chosen.get("experiment") in _AUTO_UNTIL_TUNED and not is_tuned:
+        chosen["solver"] = "auto"
     files = library.read(chosen if values is None else {**chosen, "experiment": None})
     settings = {"experiment": files.choices["experiment"], **files.settings}
     settings |= {key: _literal(key, value) for key, value in (values or {}).items()}

@@ -126,6 +126,19 @@ class GRUConfig:
 
 
 @dataclass
+class CharRNNConfig:
+    name: ClassVar[str] = "char_rnn"
+    width: int = 32
+    layers: int = 1
+
+    def build(self, dataset: Dataset) -> models.Model:
+        if dataset.train.task != "tokens":
+            raise ValueError("model=char_rnn needs tokens, such as those of data=text.")
+        symbols = dataset.classes
+        return models.GRU(self.width, symbols, self.layers, pool=None, vocabulary=symbols)
+
+
+@dataclass
 class NeuralODEConfig:
     name: ClassVar[str] = "neural_ode"
     depth: int = 16
@@ -171,6 +184,7 @@ OPTIONS = (
     ResNetConfig,
     TransformerConfig,
     GRUConfig,
+    CharRNNConfig,
     NeuralODEConfig,
     FlaxConfig,
 )

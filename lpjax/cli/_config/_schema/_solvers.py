@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 from jax.sharding import Mesh
 
-from lpjax.solvers import MGRIT, Auto, Downsample, Pipeline, Serial, Solver
+from lpjax.solvers import MGRIT, Auto, Chunks, Downsample, Newton, Pipeline, Serial, Solver
 
 
 @dataclass
@@ -62,4 +62,29 @@ class MGRITConfig:
             raise ValueError(error) from error
 
 
-OPTIONS = (SerialConfig, MGRITConfig, AutoConfig, PipelineConfig)
+@dataclass
+class ChunksConfig:
+    name: ClassVar[str] = "chunks"
+    count: int | None = Chunks.count
+    overlap: int | None = Chunks.overlap
+    max_iterations: int = Chunks.max_iterations
+    rtol: float | None = Chunks.rtol
+    on_failure: str = Chunks.on_failure
+
+    def build(self, mesh: Mesh | None) -> Solver:
+        return Chunks(**vars(self), mesh=mesh)
+
+
+@dataclass
+class NewtonConfig:
+    name: ClassVar[str] = "newton"
+    jacobian: str = Newton.jacobian
+    max_iterations: int = Newton.max_iterations
+    rtol: float | None = Newton.rtol
+    on_failure: str = Newton.on_failure
+
+    def build(self, mesh: Mesh | None) -> Solver:
+        return Newton(**vars(self), mesh=mesh)
+
+
+OPTIONS = (SerialConfig, MGRITConfig, AutoConfig, PipelineConfig, ChunksConfig, NewtonConfig)

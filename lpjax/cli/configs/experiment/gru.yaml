@@ -5,7 +5,7 @@ defaults:
   - override /model: gru
 
 experiment: gru
-solver:
+solver: # It is auto, unless the command line has a key of solver or adjoint: see _compose.py.
   levels: 3
   coarse: mean
   relaxation: FCF
