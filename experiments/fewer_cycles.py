@@ -7,7 +7,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from matplotlib.figure import Figure
 
 import lpjax
@@ -28,49 +28,13 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "sum, FCF, weight 0.7": {"relaxation": "FCF", "c_weight": 0.7},
     "sum, FCF, weight 1.3": {"relaxation": "FCF", "c_weight": 1.3},
 }
-_MOST_NEWTON_STEPS = 64
+NEWTON = lpjax.Newton(rtol=RTOL, on_failure="ignore")
 
 
-def affine_scan(matrices: Array, offsets: Array) -> Array:
-    """Every `x[n + 1] = matrices[n] x[n] + offsets[n]` from `x[0] = 0`, in logarithmic depth."""
-
-    def compose(first: Any, second: Any) -> Any:
-        return second[0] @ first[0], jnp.einsum("nij,nj->ni", second[0], first[1]) + second[1]
-
-    return lax.associative_scan(compose, (matrices, offsets))[1]
-
-
-def newton_gradient(network: Network, params: Params, u0: Array) -> tuple[Params, Array]:
-    """Newton's method on all states at once, then the adjoint by one exact associative scan."""
-
-    def step(p: Params, u: Array) -> Array:
-        return network.step(p, u.reshape(u0.shape), T_FINAL / network.depth).ravel()
-
-    def inputs(states: Array) -> Array:
-        return jnp.concatenate([u0.reshape(1, -1), states[:-1]])
-
-    def jumps(states: Array) -> Array:
-        return jax.vmap(step)(params, inputs(states)) - states
-
-    def jacobians(states: Array) -> Array:
-        return jax.vmap(jax.jacfwd(step, 1))(params, inputs(states))
-
-    def unfinished(loop: tuple[Array, Array]) -> Array:
-        states, count = loop
-        relative = jnp.linalg.norm(jumps(states), axis=1) / jnp.linalg.norm(states, axis=1)
-        return ~(jnp.linalg.norm(relative) <= RTOL) & (count < _MOST_NEWTON_STEPS)
-
-    def improve(loop: tuple[Array, Array]) -> tuple[Array, Array]:
-        states, count = loop
-        return states + affine_scan(jacobians(states), jumps(states)), count + 1
-
-    constant = jnp.tile(u0.ravel(), (network.depth, 1))
-    states, count = lax.while_loop(unfinished, improve, (constant, jnp.int32(0)))
-    last = jax.grad(misfit)(states[-1].reshape(u0.shape), u0).ravel()
-    backward = jnp.roll(jacobians(states).mT[::-1], 1, 0)
-    cotangents = affine_scan(backward, jnp.zeros_like(states).at[0].set(last))[::-1]
-    _, pullback = jax.vjp(lambda p: jax.vmap(step)(p, inputs(states)), params)
-    return pullback(cotangents)[0], count
+def dependent_steps(solver: Any, depth: int, cycles: int) -> int:
+    if isinstance(solver, lpjax.Newton):  # An associative scan goes up a tree and down again.
+        return cycles * (2 * math.ceil(math.log2(depth)) + 2)
+    return mgrit_pass(solver, depth, 1, cycles).dependent
 
 
 def study(network: Network, variants: Sequence[str]) -> list[Row]:
@@ -88,7 +52,7 @@ def study(network: Network, variants: Sequence[str]) -> list[Row]:
             "gradient_error": relative_error(grad, exact),
         }
 
-    def by_mgrit(name: str, solver: Any, adjoint: Any, earlier: Params | None = None) -> Row:
+    def solved(name: str, solver: Any, adjoint: Any, earlier: Params | None = None) -> Row:
         def reported(params: Params, solve: Any) -> Array:
             options = {"t_final": T_FINAL, "solver": solver, "adjoint": adjoint}
             return misfit(solve(network.step, params, u0, **options).final, u0)
@@ -97,21 +61,18 @@ def study(network: Network, variants: Sequence[str]) -> list[Row]:
         guess = None if earlier is None else evaluate(earlier)
         seconds, result = timed(lambda p: evaluate(p, guess=guess), params)
         cycles = [int(solution.iterations) for solution in result.forward + result.adjoint]
-        dependent = sum(mgrit_pass(solver, depth, 1, count).dependent for count in cycles)
+        dependent = sum(dependent_steps(solver, depth, count) for count in cycles)
         return row(name, cycles, dependent, seconds, result.grad)
 
     rows = [row("scan", (0, 0), 2 * depth, scan_seconds, exact)]
     for name in variants:
         solver = dataclasses.replace(BASE, **VARIANTS[name])
-        rows.append(by_mgrit(name, solver, solver))
-    rows.append(by_mgrit("sum, adjoint rtol 1e-3", BASE, dataclasses.replace(BASE, rtol=1e-3)))
+        rows.append(solved(name, solver, solver))
+    rows.append(solved("sum, adjoint rtol 1e-3", BASE, dataclasses.replace(BASE, rtol=1e-3)))
     # One step of sign descent back, which is about what a step of Adam moves.
     earlier = jax.tree.map(lambda x, g: x + 1e-3 * jnp.sign(g), params, exact)
-    rows.append(by_mgrit("sum, warm start", BASE, BASE, earlier))
-
-    seconds, (grad, count) = timed(jax.jit(lambda p: newton_gradient(network, p, u0)), params)
-    dependent = (int(count) + 1) * (2 * math.ceil(math.log2(depth)) + 2)
-    return [*rows, row("Newton, associative scan", (int(count), 1), dependent, seconds, grad)]
+    rows.append(solved("sum, warm start", BASE, BASE, earlier))
+    return [*rows, solved("Newton, associative scan", NEWTON, NEWTON)]
 
 
 def plot(rows: Sequence[Row]) -> Figure:
