@@ -42,6 +42,32 @@ class TestMGRITOnDevices(Conformance):
     iterations, exact_intervals, examples = 12, 2, 4
 
 
+class TestSerialSplit(Conformance):
+    solver, examples = lpjax.Serial(split=True), 6
+
+
+class TestMGRITConstant(Conformance):
+    solver = lpjax.MGRIT(16, 2, "constant")
+    iterations, forgets, examples = 4, True, 2
+
+
+class TestChunks(Conformance):
+    solver, iterations, forgets = lpjax.Chunks(8), 3, True
+
+
+class TestChunksOnDevices(Conformance):
+    solver = lpjax.Chunks(12, overlap=3, mesh=GRID)
+    iterations, forgets, examples = 4, True, 4
+
+
+class TestNewton(Conformance):
+    solver, iterations, examples = lpjax.Newton(), 6, 6
+
+
+class TestDiagonalNewtonOnDevices(Conformance):
+    solver, iterations, examples = lpjax.Newton("diagonal", mesh=GRID), 20, 3
+
+
 class TestParareal(Conformance):
     solver, iterations, examples = Parareal(), 14, 4
 

@@ -1,5 +1,8 @@
 """Rewritten products and convolutions give the gradients of the ordinary ones."""
 
+import functools
+import itertools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,6 +10,7 @@ import pytest
 from jax import lax
 
 import lpjax
+from lpjax.solvers._tuning.cpu import with_cpu_kernels
 from tests.solvers.problems import assert_close, gradient, plain_final, score, solved_final
 
 
@@ -79,3 +83,35 @@ def test_a_vmap_from_outside_gets_real_products_back():
     assert "dot_general" in lowered(
         step, jnp.ones((99, 8)), weights, lambda f: jax.vmap(f, (None, 0))
     )
+
+
+def both_ways(function, *arguments):
+    rewritten = jax.jit(functools.partial(with_cpu_kernels, function))
+    return rewritten(*arguments), function(*arguments), rewritten.lower(*arguments).as_text()
+
+
+@pytest.mark.parametrize("size", [1, 2, 3])
+def test_small_systems_equal_those_of_lapack(size):
+    rng = np.random.default_rng(size)
+    a, b = rng.normal(size=(9, size, size)), rng.normal(size=(9, size, 2))
+    singular = np.stack([np.zeros((size, size)), np.ones((size, size)), np.eye(size)[::-1]])
+
+    def solved(a, b):
+        names = "left_side", "lower", "transpose_a", "unit_diagonal"
+        results = [*lax.linalg.lu(a), *lax.linalg.lu(singular), *lax.linalg.lu(a[0])]
+        for flags in itertools.product((True, False), repeat=4):
+            options = dict(zip(names, flags, strict=True))
+            results.append(lax.linalg.triangular_solve(a, b if flags[0] else b.mT, **options))
+        return results
+
+    ours, expected, text = both_ways(solved, a, b)
+    assert_close(ours, expected)
+    assert "lapack" not in text
+
+
+def test_short_reductions_are_written_out():
+    x = np.random.default_rng(0).normal(size=(600, 4, 3))
+    x[0, 1, 2], x[1] = np.nan, -np.inf
+    ours, expected, text = both_ways(lambda x: [x.sum(1), x.max(2)], jnp.asarray(x))
+    jax.tree.map(functools.partial(np.testing.assert_allclose, atol=1e-14), ours, expected)
+    assert "stablehlo.reduce" not in text

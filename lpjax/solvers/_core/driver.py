@@ -65,7 +65,8 @@ def _by_rejoining(iteration: Iteration, chain: Chain, iterate: Iterate) -> Outpu
     if wanted is not True:
         wanted = ring.max(chain.any(~jnp.asarray(wanted)).astype(jnp.int32)) == 0
     (points, ys, sums), progress = sweep_until_joined(iteration, iterate, wanted)
-    results = Results(ring.only_at(chain.last_device, row(points, chain.intervals - 1)), ys, sums)
+    device, interval = divmod((chain.depth - 1) // chain.loop.plan.spacing, chain.intervals)
+    results = Results(ring.only_at(device, row(points, interval)), ys, sums)
     if solver.on_failure == "serial":
         failed = chain.any(~progress.converged)
         results = _unless(~failed, lambda _, old: solve_serially(chain, old.ys), results)

@@ -55,12 +55,12 @@ def sweep_until_joined(
     chain, solver = iteration.chain, iteration.solver
     segments = largest_divisor(chain.loop.plan.spacing, SEGMENTS)
     blocks, norm = Blocks(chain, chain.intervals, segments), solver._norm()
-    firsts = indices(chain.intervals) * chain.loop.plan.spacing
+    # Marks in the padding of the last real interval count, since they hold the final state.
+    real = chain.is_real(indices(chain.intervals) * chain.loop.plan.spacing)
     # On a ring, each device stops its own sweep, and so may use only its share of the tolerance.
     share = chain.ring.size**0.5
 
     def distance(marks: Leaves, segment: Array, states: Leaves, earlier: Leaves) -> Array:
-        real = chain.is_real(firsts + segment * blocks.segment_length)
         return jumps(chain, norm, real, earlier, row(marks, segment), states)
 
     def sweep(path: _Path, states: Leaves, is_first: Array) -> tuple[_Path, Array]:

@@ -7,8 +7,9 @@ from jax import lax
 
 from lpjax.solvers._core.blocks import Blocks, sweep_in_blocks
 from lpjax.solvers._core.chain import Chain, left_end, left_ends
-from lpjax.solvers._programs.body import Results
+from lpjax.solvers._programs.body import Results, flat
 from lpjax.solvers._programs.summing import Summation
+from lpjax.solvers._programs.workload import size_in_bytes, traffic
 from lpjax.solvers._trees import (
     Index,
     Leaves,
@@ -26,6 +27,11 @@ from lpjax.solvers._trees import (
 )
 
 Run = Callable[[Index, Leaves, Leaves], Results]
+
+# On a CPU, XLA makes one kernel of a loop whose trips touch at most 1,024 bytes. Such a loop gains
+# from unrolling, but is 30 times slower if that takes it past the limit, so this keeps a margin.
+_ONE_KERNEL_BYTES = 900
+_FEWEST_STEPS_TO_UNROLL = 256
 
 
 def solve_serially(chain: Chain, ys: Leaves | None = None) -> Results:
@@ -66,6 +72,19 @@ def last_sweep(chain: Chain, incoming: Leaves, points: Leaves | None = None) -> 
     return results._replace(ys=merge_leading(results.ys)) if chain.run_length > 1 else results
 
 
+def _unroll(chain: Chain) -> int | bool:
+    loop = chain.loop
+    is_plain = not chain.guarded and chain.run_length == 1
+    if loop.unroll != 1 or loop.unroll is True or not is_plain:
+        return loop.unroll
+    if chain.length < _FEWEST_STEPS_TO_UNROLL:
+        return 1
+    body = loop.body.written_out
+    touched = traffic(body.jaxpr, [*body.inputs.state, *body.inputs.xs])
+    touched += size_in_bytes([*flat(body.input_types), *flat(body.output_types), *body.output_types.sums])
+    return next((n for n in (4, 2) if n * touched * loop.copies <= _ONE_KERNEL_BYTES), 1)
+
+
 def _walk(
     chain: Chain, run: Run, xs: Leaves, sums: Leaves, incoming: Leaves, points: Leaves | None
 ) -> Results:
@@ -78,7 +97,7 @@ def _walk(
 
     if points is None:
         (end, sums), ys = lax.scan(
-            advance, (incoming, sums), (order, xs), reverse=backward, unroll=chain.loop.unroll
+            advance, (incoming, sums), (order, xs), reverse=backward, unroll=_unroll(chain)
         )
         return Results(end, ys, sums)
 
