@@ -69,7 +69,10 @@ class Network:
         batch = min(64, max(2, _TRAINING_VALUES // math.prod(self.shape[1:])))
         u0, score = self.inputs(batch, seed=2), loss(self.solved(self.trainer))
         return trained_by_adam(
-            lambda params, _: score(params, u0), self.fresh_weights(), _TRAINING_STEPS, _LEARNING_RATE
+            lambda params, _: score(params, u0),
+            self.fresh_weights(),
+            _TRAINING_STEPS,
+            _LEARNING_RATE,
         )
 
     def scanned(self, unroll: int) -> Forward:

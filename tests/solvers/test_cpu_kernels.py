@@ -112,6 +112,7 @@ def test_small_systems_equal_those_of_lapack(size):
 def test_short_reductions_are_written_out():
     x = np.random.default_rng(0).normal(size=(600, 4, 3))
     x[0, 1, 2], x[1] = np.nan, -np.inf
-    ours, expected, text = both_ways(lambda x: [x.sum(1), x.max(2)], jnp.asarray(x))
+    ours, _, text = both_ways(lambda x: [x.sum(1), x.max(2)], jnp.asarray(x))
+    expected = [x.sum(1), x.max(2)]
     jax.tree.map(functools.partial(np.testing.assert_allclose, atol=1e-14), ours, expected)
     assert "stablehlo.reduce" not in text

@@ -19,6 +19,9 @@ U0 = jnp.ones(3)
 SOLVERS = {
     "auto": lpjax.Auto(),
     "mgrit": lpjax.MGRIT(on_failure="ignore"),
+    "chunks": lpjax.Chunks(4, on_failure="ignore"),
+    "newton": lpjax.Newton(on_failure="ignore"),
+    "split": lpjax.Serial(split=True),
     "devices": lpjax.MGRIT(mesh=layer_mesh(2), vectorize=True, on_failure="ignore"),
 }
 PROGRAMS = []
@@ -239,7 +242,7 @@ def test_same_results(run, solver):
     chex.assert_trees_all_close(actual, expected, rtol=1e-10, atol=1e-12)
 
 
-@pytest.mark.parametrize("solver", ["auto", "mgrit"])
+@pytest.mark.parametrize("solver", ["auto", "mgrit", "chunks", "newton"])
 def test_export_with_a_symbolic_batch(solver):
     def gradient(scan):
         step = lambda u, w: (u + jnp.tanh(u @ w) / 16, None)  # noqa: E731

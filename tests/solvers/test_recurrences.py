@@ -215,7 +215,7 @@ def test_newton_takes_a_jacobian_for_each_example_only_if_they_are_independent(m
 
         return score(scan(body, start, drive))
 
-    start, drive = NORMAL(size=(100, 12)), NORMAL(size=(16, 12))
+    start, drive = NORMAL(size=(100, 12)), NORMAL(size=(16, 100, 12))
     assert statuses(compared(loss, MIXING, Newton(**ALONE))) == [status] * 2
 
 

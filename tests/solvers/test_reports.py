@@ -1,5 +1,7 @@
 """What a solve says about itself."""
 
+import dataclasses
+
 import equinox
 import jax
 import jax.numpy as jnp
@@ -85,3 +87,49 @@ def test_times_need_no_params():
     times = jnp.array([0.0, 0.5, 0.75, 2.0])
     solution = lpjax.solve(lambda _, u, dt: u + dt * u, None, 1.0, times=times)
     assert solution.final == 1.5 * 1.25 * 2.25
+
+
+def test_the_reason_cannot_be_read_under_jit():
+    with pytest.raises(TypeError, match="return the Solution from jit"):
+        jax.jit(lambda u: lpjax.scan_with_report(gentle, u, PARAMS)[1].reason)(U0)
+
+
+@dataclasses.dataclass(frozen=True)
+class Relaxing(lpjax.Iterative):
+    def spacing(self, depth):
+        return 16
+
+    def improve(self, chain, iterate, ends):
+        return lpjax.Iterate(ends)
+
+
+@pytest.mark.parametrize(
+    ("methods", "message"),
+    [
+        ({"prepare": lambda self, chain: 0}, "must define start too"),
+        ({"improve": lambda self, chain, iterate, ends: ends}, "must return an Iterate"),
+    ],
+)
+def test_mistakes_in_an_own_solver_are_named(methods, message):
+    with pytest.raises(TypeError, match=message):
+        lpjax.scan(gentle, U0, PARAMS, solver=type("Own", (Relaxing,), methods)())
+
+
+def test_a_solver_that_could_change_is_refused():
+    class Loose(lpjax.Iterative):
+        spacing, improve = Relaxing.spacing, Relaxing.improve
+
+    with pytest.raises(TypeError, match="frozen=True"):
+        lpjax.scan(gentle, U0, PARAMS, solver=Loose())
+
+
+@pytest.mark.parametrize("on_failure", ["serial", "raise", "ignore"])
+def test_a_solve_that_is_not_worth_trying_is_serial(on_failure):
+    class Unwilling(lpjax.Chunks):
+        def worth_trying(self, chain):
+            return chain.start[0].sum() > 99
+
+    solver = Unwilling(on_failure=on_failure)
+    results, solution = lpjax.scan_with_report(gentle, U0, PARAMS, solver=solver)
+    assert solution.status == Status.REMEMBERS
+    assert_close(results, lax.scan(gentle, U0, PARAMS))

@@ -199,3 +199,27 @@ def test_under_vmap_each_member_falls_back_on_its_own():
     for final, t_final in zip(solution.final, ends, strict=True):
         assert_close(final, plain_final(step, params, u0, t_final))
     assert run(lpjax.MGRIT(on_failure="raise"), jnp.array([1.0, 2.0])).converged.all()
+
+
+def test_elements_that_stand_still_do_not_dilute_the_residual():
+    def residual(still):
+        def body(u, x):
+            return u.at[0].add(jnp.sin(u[0] + x) / 8), None
+
+        solver = lpjax.MGRIT(max_iterations=1, on_failure="ignore")
+        xs = jnp.arange(64.0)
+        return lpjax.scan_with_report(body, jnp.ones(1 + still), xs, solver=solver)[1].residual
+
+    assert residual(0) > 1e-6
+    assert residual(10_000) == pytest.approx(float(residual(0)), rel=1e-6)
+
+
+def test_an_infinity_that_stays_is_no_jump():
+    def body(logs, x):
+        return logs / 4 + x, None
+
+    start, xs = jnp.array([0, -jnp.inf]), jnp.arange(256.0)
+    solver = lpjax.Chunks(4, on_failure="ignore")
+    (final, _), solution = lpjax.scan_with_report(body, start, xs, solver=solver)
+    assert solution.converged
+    np.testing.assert_allclose(final, jax.lax.scan(body, start, xs)[0], rtol=1e-14)

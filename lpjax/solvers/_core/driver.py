@@ -67,13 +67,14 @@ def _by_rejoining(iteration: Iteration, chain: Chain, iterate: Iterate) -> Outpu
     (points, ys, sums), progress = sweep_until_joined(iteration, iterate, wanted)
     device, interval = divmod((chain.depth - 1) // chain.loop.plan.spacing, chain.intervals)
     results = Results(ring.only_at(device, row(points, interval)), ys, sums)
-    if solver.on_failure == "serial":
-        failed = chain.any(~progress.converged)
-        results = _unless(~failed, lambda _, old: solve_serially(chain, old.ys), results)
-    elif solver.on_failure == "raise":
-        results, progress = _raise_unless_converged(chain, results, progress)
     untried = zeros_like(progress)._replace(status=jnp.full_like(progress.status, Status.REMEMBERS))
-    return _reported(chain, results, points, select(wanted, progress, untried))
+    progress = select(wanted, progress, untried)
+    done = wanted & ~chain.any(~progress.converged) if solver.on_failure == "serial" else wanted
+    if done is not True:
+        results = _unless(done, lambda _, old: solve_serially(chain, old.ys), results)
+    if solver.on_failure == "raise":
+        results, progress = _raise_unless_converged(chain, results, progress)
+    return _reported(chain, results, points, progress)
 
 
 def _reported(chain: Chain, results: Results, points: Leaves, progress: Progress) -> Outputs:

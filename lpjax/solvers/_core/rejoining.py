@@ -11,7 +11,6 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from lpjax._varying import vary, varying_axes
 from lpjax.solvers._core.blocks import Blocks
 from lpjax.solvers._core.chain import agreeing_axes, left_ends
 from lpjax.solvers._core.interface import Iterate
@@ -78,8 +77,7 @@ def sweep_until_joined(
             return segment + 1, states, path, size, met
 
         size = distance(path.marks, jnp.int32(0), states, states)
-        start = vary(jnp.int32(0), varying_axes(chain.any(size > 0))), states, path
-        start += jnp.full_like(size, jnp.inf), ~is_first & (size == 0)
+        start = jnp.int32(0), states, path, jnp.full_like(size, jnp.inf), ~is_first & (size == 0)
         segment, states, path, size, _ = lax.while_loop(apart, advance, start)
         is_whole = segment == segments
         left_over = jnp.where(is_whole | (segment == 0), 0, size / share)
@@ -103,7 +101,9 @@ def sweep_until_joined(
         record = select(is_first, carry.record, record)
         # The sweeps that other members need go on to improve those that have finished.
         old = carry.progress, carry.record
-        return _Carry(iterate, path, *for_members(~carry.progress.converged, (progress, record), old))
+        return _Carry(
+            iterate, path, *for_members(~carry.progress.converged, (progress, record), old)
+        )
 
     ys, sums = blocks.blank()
     path = _Path(repeated(iterate.points, segments), iterate.points, ys, repeated(sums, segments))

@@ -81,7 +81,9 @@ def _unroll(chain: Chain) -> int | bool:
         return 1
     body = loop.body.written_out
     touched = traffic(body.jaxpr, [*body.inputs.state, *body.inputs.xs])
-    touched += size_in_bytes([*flat(body.input_types), *flat(body.output_types), *body.output_types.sums])
+    touched += size_in_bytes(
+        [*flat(body.input_types), *flat(body.output_types), *body.output_types.sums]
+    )
     return next((n for n in (4, 2) if n * touched * loop.copies <= _ONE_KERNEL_BYTES), 1)
 
 

@@ -136,7 +136,11 @@ def _stride(methods: tuple[Method, Method], intervals: set[int], workload: Workl
     length = -(-workload.depth // workload.devices)
     if True in asked:
         return intervals.pop() if intervals else _balanced_stride(length)
-    if False in asked or _splits(methods[1], workload) or not _is_cheap_to_repeat(methods[1], workload):
+    if (
+        False in asked
+        or _splits(methods[1], workload)
+        or not _is_cheap_to_repeat(methods[1], workload)
+    ):
         return 1
     stored = 2 * workload.state_bytes * workload.depth  # a state, and a tape of about its size
     large = stored > _REUSED_HEAP_BYTES

@@ -8,7 +8,7 @@ from lpjax.solvers._programs.jaxprs import among, names
 from lpjax.solvers._programs.workload import size_in_bytes
 from lpjax.solvers._trees import is_continuous, pick
 
-_ACCUMULATIONS = names("add add_any max min sub")
+_ACCUMULATIONS = names("add add_any convert_element_type max min pvary sub")
 # What one loop hands to the next for each step may be larger than the main state by this much.
 _SPARE_BYTES = 64
 

@@ -50,5 +50,7 @@ class Stages(NamedTuple):
             once,
             body.section(Operands(shared, [], xs), Results([], early, [])),
             body.section(Operands(shared, state, given), Results(outputs.state, kept, [])),
-            body.section(Operands(shared, [], [*xs, *passed_on, *kept]), outputs._replace(state=[])),
+            body.section(
+                Operands(shared, [], [*xs, *passed_on, *kept]), outputs._replace(state=[])
+            ),
         )

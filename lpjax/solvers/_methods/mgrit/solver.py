@@ -208,7 +208,9 @@ class MGRIT(Iterative):
         return rules[min(level, len(rules)) - 1]
 
     def _takes_long_steps(self) -> bool:
-        return any(rule in ("inject", "mean") or not isinstance(rule, str) for rule in self._coarse_rules())
+        return any(
+            rule in ("inject", "mean") or not isinstance(rule, str) for rule in self._coarse_rules()
+        )
 
     def _coarse_rules(self) -> tuple[Coarse, ...]:
         return self.coarse if isinstance(self.coarse, tuple) else (self.coarse,)
