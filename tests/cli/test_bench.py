@@ -9,11 +9,13 @@ import jax
 import pytest
 
 from lpjax import MGRIT, Serial, layers
-from lpjax.benchmark import _cases, _layer_suite
+from lpjax.benchmark import _cases, _layer_suite, _recurrence_suite, _series
 from lpjax.benchmark._layers._case import LayerCase
 from lpjax.benchmark._measure import Case
 from lpjax.benchmark._networks import Network, loss
-from lpjax.cli import main
+from lpjax.benchmark._recurrence_suite import Setting
+from lpjax.benchmark._recurrences import RECURRENCES
+from lpjax.cli import _bench, main
 
 SMALL = Network(32, (4, 8), "float64")
 
@@ -93,3 +95,20 @@ def test_it_needs_jax_alone():
         "print({'hydra', 'matplotlib', 'optax', 'orbax', 'tqdm'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_the_recurrences_suite(monkeypatch, tmp_path, capsys):
+    settings = Setting(4096), Setting(300, 3, gradient=False)
+    cases = {"hmm": _recurrence_suite.Case(RECURRENCES["hmm"], settings)}
+    monkeypatch.setattr(_bench, "recurrence_cases", lambda: cases)
+    monkeypatch.setattr(_series, "_GENOME", tmp_path / "absent")
+    out = tmp_path / "out.json"
+    with jax.enable_x64(False):
+        assert main(["bench", "--suite", "recurrences", "--seconds", "0", "--json", str(out)]) == 0
+    text, rows = capsys.readouterr().out, json.loads(out.read_text())["rows"]
+    assert "on generated data, for want of apt: bowtie2-examples" in text
+    assert "Auto planned 8 chunks" in text and "forward, 3 x 300" in text
+    methods = ["scan", "hand-split scan", "split Serial", "Auto"]
+    assert [row["method"].split(",")[0] for row in rows] == methods * 2
+    assert rows[3]["speedup"] == pytest.approx(rows[0]["seconds"] / rows[3]["seconds"])
+    assert 0 < max(row["error"] for row in rows) < 1e-3

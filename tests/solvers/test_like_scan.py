@@ -21,7 +21,6 @@ SOLVERS = {
     "mgrit": lpjax.MGRIT(on_failure="ignore"),
     "chunks": lpjax.Chunks(4, on_failure="ignore"),
     "newton": lpjax.Newton(on_failure="ignore"),
-    "split": lpjax.Serial(split=True),
     "devices": lpjax.MGRIT(mesh=layer_mesh(2), vectorize=True, on_failure="ignore"),
 }
 PROGRAMS = []

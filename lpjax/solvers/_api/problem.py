@@ -133,6 +133,7 @@ class Problem:
             final, ys = self.split.together(final, ys)
         if not self.step.timed:
             final = list(map(typed_like, final, body.output_types.state))
+            ys = list(map(typed_like, ys, body.output_types.ys))
         return put(start, carried, final), ys, progress and Report(points, progress)
 
     def _on_device(self, ring: Ring, split: PyTree, shared: PyTree) -> tuple[PyTree, PyTree]:

@@ -51,7 +51,7 @@ def scan(
         length: the number of steps, which is needed without `xs`.
         reverse: go from the last `x` to the first.
         unroll: the steps in each trip of a serial loop.
-        solver: `Serial`, `MGRIT`, `Pipeline`, `Auto` or an `Iterative` of your own.
+        solver: any `Solver`. By default `Auto` chooses one.
         adjoint: the solver of the backward pass; by default the same.
     """
     solution = pose_scan(f, init, xs, length, reverse, unroll, solver, adjoint).solve(None)

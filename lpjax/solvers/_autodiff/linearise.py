@@ -83,7 +83,7 @@ class Linearisation:
         _, state, xs = self.inputs
         changing = jaxprs.dependents(self.jaxpr, [*state, *xs]) - self._linear - set(xs)
         linear = [e for e in self.jaxpr.eqns if self._linear.intersection(e.outvars)]
-        needed = (x for e in linear for x in e.invars if among(x, changing))
+        needed = (x for e in linear for x in jaxprs.variables(e.invars) if x in changing)
         leading = state if with_state else []
         return leading + least_to_store(self.jaxpr, needed, changing, free=leading)
 

@@ -17,9 +17,9 @@ from lpjax.solvers._trees import Leaves, PyTree, repeated
 
 
 class Solver(abc.ABC):
-    """A way to run the steps: `Serial`, `MGRIT`, `Pipeline`, `Auto` or an `Iterative` of your own.
+    """A way to run the steps. All are hashable.
 
-    All are hashable.
+    They are `Auto`, `Serial`, `Pipeline`, `Chunks`, `MGRIT`, `Newton` and your own `Iterative`.
     """
 
     mesh: Mesh | None

@@ -164,11 +164,11 @@ class Iteration:
 
     def improve(self, iterate: Iterate, ends: Leaves) -> Iterate:
         improved = self.solver.improve(self.prepared, iterate, ends)
-        if jax.tree.structure(improved) != jax.tree.structure(iterate):
+        wanted, found = (str(jax.tree.structure(x)) for x in (iterate, improved))
+        if found != wanted:
             raise TypeError(
                 f"{type(self.solver).__name__}.improve must return an Iterate with the structure "
-                f"that start gave, {jax.tree.structure(iterate)}, but returned "
-                f"{jax.tree.structure(improved)}."
+                f"that start gave, {wanted}, but returned {found}."
             )
         return improved
 

@@ -111,6 +111,7 @@ def forgets(chain: Chain) -> Array:
         return (look < looks) & ((look == 0) | chain.any(last > _FORGOTTEN * first))
 
     states = repeated(chain.typical_state, 2 * _PROBES)
-    _, _, first, last = lax.while_loop(undecided, advance, (0, states, gap(states), gap(states)))
+    start = jnp.int32(0), states, gap(states), gap(states)
+    _, _, first, last = lax.while_loop(undecided, advance, start)
     seen = min((looks - 1) * _STEPS_BETWEEN_LOOKS / length, 1)
     return last <= math.pow(_FORGOTTEN, seen) * first

@@ -32,7 +32,9 @@ def _in_parts(loop: Loop, inputs: Inputs) -> Outputs:
     shared, body = pick(start, unchanged) + shared, body.sharing(unchanged)
     parts, places = peeled(body)
     final, points = loop.ring.only_at(0, start), blank_outputs(loop, inputs).report
-    stacks, sums, report = [], [], None
+    stacks: Leaves = []
+    sums: Leaves = []
+    report = None
     for leaves, part, is_main in parts:
         mask = put(carried, carried, leaves)
         operands = Operands(shared, pick(start, mask), xs[: len(body.inputs.xs)] + stacks)

@@ -95,7 +95,7 @@ def reason_for(method: Method, split: bool, workload: Workload) -> str:
             "steps share their weights and each is too small to fill the device."
         )
     if isinstance(method, Serial):
-        return "Auto moved all but the sequential work out of the loop." if split else ""
+        return "Only the sequential work was left in the loop." if split else ""
     return f"Auto chose {type(method).__name__}, because its cost model expects that to be fastest."
 
 

@@ -106,7 +106,7 @@ def gains_by_splitting(workload: Workload) -> bool:
     """Whether it is a long recurrence whose steps are each too small to use the device well."""
     if workload.platform == "cpu":
         # XLA compiles a loop around a tiny body into one kernel, which nothing here can beat.
-        fits = workload.calls_library or _TINY_TRAFFIC < workload.traffic
+        fits = workload.calls_library or workload.traffic > _TINY_TRAFFIC
         fits &= workload.traffic <= _MOST_TRAFFIC_TO_SPLIT
     else:
         prices = ACCELERATOR.prices(workload)

@@ -74,7 +74,8 @@ class Summation:
         def total(variable: Any) -> Array:
             equation = self._makers.get(variable)
             if equation and self._passes(equation):
-                terms = [total(x) if self._is_mapped(x) else value(x) for x in equation.invars]
+                operands: list[Any] = equation.invars
+                terms = [total(x) if self._is_mapped(x) else value(x) for x in operands]
                 return jaxprs.apply(equation, *terms)[0]
             if equation and (position := self._linear_operand(equation)) is not None:
                 axes = [0 if self._is_mapped(x) else None for x in equation.invars]

@@ -10,7 +10,7 @@ from jax.extend import core
 
 from lpjax.solvers._programs import jaxprs
 from lpjax.solvers._programs.body import Body
-from lpjax.solvers._programs.jaxprs import CHEAP, among, names
+from lpjax.solvers._programs.jaxprs import CHEAP, names
 from lpjax.solvers._trees import precision
 
 _SMOOTH = names("exp logistic rsqrt sqrt tanh")
@@ -41,7 +41,6 @@ class Workload:
     examples: int = 1  # that can go through the steps apart from each other
     shared_bytes: int = 0
     traffic: int = 0  # the bytes of all the values that it makes
-    kernels: int = 0  # operations that are not cheap
     calls_library: bool = False  # which keeps a loop from being one kernel
     batchable: bool = False  # many steps at once cost no more than one after another
 
@@ -70,7 +69,6 @@ class Workload:
             examples=batch_size(state),
             shared_bytes=size_in_bytes(shared),
             traffic=traffic(body.written_out.jaxpr, [*body.inputs.state, *body.inputs.xs]),
-            kernels=costly,
             calls_library=not _LIBRARY_CALLS.isdisjoint(used),
             batchable=body.hazards.batchable
             and not body.hazards.needs_true_states
@@ -113,7 +111,9 @@ def least_to_store(
                 keys or equation.primitive.name in recomputed
             ):
                 stored.difference_update(equation.outvars)
-                stored.update(x for x in equation.invars if among(x, region) and x not in free)
+                stored.update(
+                    x for x in jaxprs.variables(equation.invars) if x in region and x not in free
+                )
         made = (x for equation in jaxpr.eqns for x in equation.outvars)
         return [x for x in (*jaxpr.invars, *made) if x in stored]
 
