@@ -139,3 +139,8 @@ def test_a_plan_says_so_when_no_rule_converges():
 def test_plan_refuses_bad_options(options, message):
     with pytest.raises(ValueError, match=message):
         lpjax.plan(tanh_step, *network(8), **options)
+
+
+def test_a_network_with_its_own_weights_in_each_layer_is_no_recurrence():
+    text = lpjax.Auto().explain(tanh_step, *network(1024, width=64, batch=32, dtype=jnp.float32))
+    assert "keeps one state in 4" in text and "sequential work" not in text

@@ -76,28 +76,34 @@ class ReplayingChain(Chain):
         return repeat(advance, interval * count, count, state)
 
     def runs(self) -> Leaves:
-        return split_leading(self.xs, self.length // self.run_length)
+        weights, kept, cotangents = cut(self.xs, *self._counts)
+        # Indexing saves a copy of a run's weights, but its derivative would take quadratic time.
+        given = weights + cotangents if self.guarded else []
+        return kept + split_leading(given, self.length // self.run_length)
 
     def run(self, j: Index, state: Leaves, xs: Leaves) -> Results:
-        weights, kept, cotangents = cut(xs, *self._counts)
+        kept, given = cut(xs, self._counts[1])
+        weights, _, cotangents = cut(self.xs, *self._counts)
+
+        def read(i: Index, given: Leaves) -> list[Leaves]:
+            return cut(given or row(weights + cotangents, self.first_row(i)), len(weights))
 
         def replay(u: Leaves, step: PyTree) -> tuple[Leaves, Leaves]:
-            i, weights = step
-            nothing = u, zeros_of(self._tape)
-            return self.only_if(self.is_real(i), lambda: self._replay(u, weights)[:2], nothing)
+            own, nothing = read(*step)[0], (u, zeros_of(self._tape))
+            return self.only_if(self.is_real(step[0]), lambda: self._replay(u, own)[:2], nothing)
 
         def reverse(carry: PyTree, step: PyTree) -> tuple[PyTree, Leaves]:
-            state, ys, sums = self.visit(step[0], carry[0], step[1])
+            i, given, tape = step
+            own, pulled = read(i, given)
+            state, ys, sums = self.visit(i, carry[0], own + tape + pulled)
             return (state, add(carry[1], sums)), ys
 
         backward, unroll = self.ring.backward, self.run_length <= LONGEST_UNROLLED_RUN
         steps = j * self.run_length + flipped(indices(self.run_length), backward)
-        _, tape = lax.scan(
-            replay, row(kept, 0), (steps, weights), reverse=not backward, unroll=unroll
-        )
-        start, inputs = (state, zeros_of(self.loop.body.output_types.sums)), weights + tape
+        _, tape = lax.scan(replay, kept, (steps, given), reverse=not backward, unroll=unroll)
+        start = state, zeros_of(self.loop.body.output_types.sums)
         (state, sums), ys = lax.scan(
-            reverse, start, (steps, inputs + cotangents), reverse=backward, unroll=unroll
+            reverse, start, (steps, given, tape), reverse=backward, unroll=unroll
         )
         return Results(state, ys, sums)
 

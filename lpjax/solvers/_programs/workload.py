@@ -40,6 +40,7 @@ class Workload:
     eps: float  # of the most precise leaf of the state
     examples: int = 1  # that can go through the steps apart from each other
     shared_bytes: int = 0
+    own_matrix_bytes: int = 0  # of the step's own inputs that it multiplies the state by
     traffic: int = 0  # the bytes of all the values that it makes
     calls_library: bool = False  # which keeps a loop from being one kernel
     batchable: bool = False  # many steps at once cost no more than one after another
@@ -47,7 +48,8 @@ class Workload:
     @property
     def is_recurrence(self) -> bool:
         """Whether the steps share their weights, rather than each bring its own."""
-        return self.weight_bytes <= max(self.shared_bytes, 4 * self.state_bytes + 64)
+        has_small_inputs = self.weight_bytes <= max(self.shared_bytes, 4 * self.state_bytes + 64)
+        return has_small_inputs and self.own_matrix_bytes <= self.shared_bytes
 
     @staticmethod
     def of(body: Body, depth: int, platform: str, devices: int) -> "Workload":
@@ -68,12 +70,21 @@ class Workload:
             eps=precision(state) or 1.0,
             examples=batch_size(state),
             shared_bytes=size_in_bytes(shared),
+            own_matrix_bytes=_own_matrix_bytes(body.written_out),
             traffic=traffic(body.written_out.jaxpr, [*body.inputs.state, *body.inputs.xs]),
             calls_library=not _LIBRARY_CALLS.isdisjoint(used),
             batchable=body.hazards.batchable
             and not body.hazards.needs_true_states
             and all(traffic(x, x.invars) <= _LARGEST_BRANCH_BYTES for x in branches),
         )
+
+
+def _own_matrix_bytes(body: Body) -> int:
+    of_state = jaxprs.dependents(body.jaxpr, body.inputs.state)
+    of_inputs = jaxprs.dependents(body.jaxpr, body.inputs.xs) - of_state
+    products = [jaxprs.variables(e.invars) for e in body.jaxpr.eqns if _flops(e)]
+    factors = (x for operands in products if of_state.intersection(operands) for x in operands)
+    return size_in_bytes(x.aval for x in of_inputs.intersection(factors))
 
 
 def element_count(shape: Iterable[Any]) -> int:
