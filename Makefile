@@ -26,7 +26,7 @@ api: $(READY)
 
 studies: $(READY)
 	for name in convergence scaling one_shot datasets coarse_rules fewer_cycles \
-		many_devices multilevel adaptive_depth; do \
+		many_devices multilevel adaptive_depth recurrences; do \
 		$(BIN)/python -m experiments.$$name $(ARGS) || exit; \
 	done
 
