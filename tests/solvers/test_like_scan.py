@@ -227,6 +227,8 @@ def debugging_switches(scan):
     gradient = jax.grad(lambda ws: scan(body, U0, ws)[0].sum())
     with jax.debug_nans(True):
         checked = gradient(WS)
+    with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
+        checked += gradient(WS[:29]).sum()
     with jax.disable_jit():
         return checked, scan(body, U0, WS[:3])
 

@@ -55,7 +55,8 @@ def mixing(u, p):
 )
 def test_the_status_says_why(body, solver, status):
     _, solution = lpjax.scan_with_report(body, U0, PARAMS, solver=solver)
-    assert (solution.status, solution.reason) == (status, status.reason)
+    ending = " The exact sweep then finished the solve." * (status >= Status.STALLED)
+    assert (solution.status, solution.reason) == (status, status.reason + ending)
     assert solution.converged == (status < Status.STALLED)
 
 

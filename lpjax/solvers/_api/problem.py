@@ -186,4 +186,5 @@ def solution_of(
     if slots := residuals.shape[-1]:
         residuals = jnp.where(indices(slots) < iterations, residuals, unmeasured())
     facts = iterations, residuals, progress.residual, progress.converged
-    return Solution(final, None, *facts, points, plan.spacing, depth, status, None, plan.why)
+    words = plan.why, bool(plan.spacing) and getattr(plan.method, "on_failure", None) == "ignore"
+    return Solution(final, None, *facts, points, plan.spacing, depth, status, None, *words)

@@ -10,6 +10,9 @@ from lpjax.solvers._api import display
 from lpjax.solvers._core.status import Status
 from lpjax.solvers._trees import Leaves, PyTree
 
+_FINISHED = "The exact sweep then finished the solve."
+_LEFT_AS_IT_WAS = "The result is the last iterate, and may be wrong."
+
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -43,6 +46,7 @@ class Solution:
     status: Array = None  # type: ignore[assignment]
     _ys: PyTree = None
     _why: str = dataclasses.field(default="", metadata={"static": True})
+    _ignores_failure: bool = dataclasses.field(default=False, metadata={"static": True})
 
     @property
     def reason(self) -> str:
@@ -50,6 +54,8 @@ class Solution:
         if isinstance(self.status, jax.core.Tracer):
             raise TypeError("reason needs values: return the Solution from jit, and read it there.")
         outcomes = [Status(code).reason for code in np.unique(self.status)]
+        if not np.all(self.converged):
+            outcomes.append(_LEFT_AS_IT_WAS if self._ignores_failure else _FINISHED)
         return " ".join([self._why, *outcomes]).strip()
 
     def __repr__(self) -> str:

@@ -26,7 +26,7 @@ def batch(axis: Any, leaves: Leaves, dims: Axes, *, call: Call, **_: Any) -> tup
     loop, (inputs, in_dims) = call.loop, map(call.inputs.unflatten, (leaves, dims))
     # An iteration would batch every leaf, such as the covariance that all members share.
     plan, adjoint = (
-        x.in_order() if axis.size * math.prod(loop.members) > x.method.most_members else x
+        x.in_order() if x.method._is_outnumbered(axis.size * math.prod(loop.members)) else x
         for x in (loop.plan, call.loop.adjoint)
     )
     if plan is not loop.plan:

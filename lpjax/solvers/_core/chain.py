@@ -48,7 +48,9 @@ class Chain:
     Attributes:
         start: the state before the first step.
         length: the number of steps on this device.
-        intervals: the number of intervals on this device.
+        spacing: the number of steps in an interval.
+        intervals: the number of intervals on this device. For a solver that `rejoins`, a few
+            steps may be left after them, which lpjax runs.
         depth: the number of real steps on all devices together.
         affine: whether each step is known to be affine in the state, as in most gradients.
         batch: the leading axes of every leaf whose rows are known not to affect each other.
@@ -57,7 +59,8 @@ class Chain:
     def __init__(self, loop: Loop, operands: Operands, guarded: bool = False) -> None:
         self.loop, self.ring = loop, loop.ring
         self.length, self.depth, self.affine = loop.length, loop.depth, loop.is_affine
-        self.intervals = loop.length // (loop.plan.spacing or loop.length)
+        self.spacing = loop.plan.spacing or loop.length
+        self.intervals = loop.length // self.spacing
         self.shared, self.start, self.xs = operands
         hazards = loop.body.hazards
         # A guarded chain never evaluates a step whose result it would discard.
@@ -80,8 +83,7 @@ class Chain:
 
     def cross(self, interval: Index, state: Leaves) -> Leaves:
         """The state after all the steps of one interval."""
-        count = self.length // self.intervals
-        return repeat(self.step, interval * count, count, state)
+        return repeat(self.step, interval * self.spacing, self.spacing, state)
 
     def relax(self, points: Leaves) -> Leaves:
         """The state that each interval ends at, if it starts from the point before it."""

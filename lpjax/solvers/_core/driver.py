@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from lpjax._varying import vary, varying_axes
+from lpjax.solvers._core.blocks import Blocks
 from lpjax.solvers._core.chain import Chain, left_end
 from lpjax.solvers._core.interface import Iterate, Iterative
 from lpjax.solvers._core.loop import Outputs
@@ -19,7 +20,7 @@ from lpjax.solvers._core.status import Progress, Report, Status
 from lpjax.solvers._core.stopping import Iteration, for_members
 from lpjax.solvers._core.sweep import last_sweep, solve_serially
 from lpjax.solvers._programs.body import Results
-from lpjax.solvers._trees import Leaves, flipped, indices, row, select, select_rows, zeros_like
+from lpjax.solvers._trees import Leaves, add, flipped, indices, row, select, select_rows, zeros_like
 
 T = TypeVar("T")
 
@@ -61,17 +62,22 @@ def solve_iteratively(solver: Iterative, chain: Chain, guess: Leaves | None) -> 
 
 def _by_rejoining(iteration: Iteration, chain: Chain, iterate: Iterate) -> Outputs:
     solver, ring = iteration.solver, chain.ring
-    wanted = solver.worth_trying(chain)
-    if wanted is not True:
-        wanted = ring.max(chain.any(~jnp.asarray(wanted)).astype(jnp.int32)) == 0
+    is_unwanted = chain.any(~jnp.asarray(solver.worth_trying(chain)))
+    wanted = ring.max(is_unwanted.astype(jnp.int32)) == 0
     (points, ys, sums), progress = sweep_until_joined(iteration, iterate, wanted)
-    device, interval = divmod((chain.depth - 1) // chain.loop.plan.spacing, chain.intervals)
-    results = Results(ring.only_at(device, row(points, interval)), ys, sums)
     untried = zeros_like(progress)._replace(status=jnp.full_like(progress.status, Status.REMEMBERS))
     progress = select(wanted, progress, untried)
-    done = wanted & ~chain.any(~progress.converged) if solver.on_failure == "serial" else wanted
-    if done is not True:
-        results = _unless(done, lambda _, old: solve_serially(chain, old.ys), results)
+    is_kept = wanted & ~chain.any(~progress.converged) if solver.on_failure == "serial" else wanted
+    if chain.length % chain.spacing:
+        # One serial sweep serves for the steps after the last interval, and as the fallback.
+        reached = chain.intervals * chain.spacing, row(points, chain.intervals - 1), sums
+        first, state, sums = select(is_kept, reached, (0, chain.start, zeros_like(sums)))
+        results = Blocks(chain, 1).to_the_end(first.astype(jnp.int32), state, ys)
+        results = results._replace(sums=add(sums, results.sums))
+    else:
+        device, interval = divmod((chain.depth - 1) // chain.spacing, chain.intervals)
+        results = Results(ring.only_at(device, row(points, interval)), ys, sums)
+        results = _unless(is_kept, lambda _, old: solve_serially(chain, old.ys), results)
     if solver.on_failure == "raise":
         results, progress = _raise_unless_converged(chain, results, progress)
     return _reported(chain, results, points, progress)
@@ -100,7 +106,7 @@ def _raise_unless_converged(chain: Chain, found: T, progress: Progress) -> tuple
             advice = "Raise max_iterations or rtol, or use" if is_finite else "Use"
             raise RuntimeError(
                 f"{name} did not converge: the {which} residual is {np.max(size):.3g} after "
-                f"{np.max(iterations)} cycles. {advice} on_failure='serial' to finish such "
+                f"{np.max(iterations)} iterations. {advice} on_failure='serial' to finish such "
                 "solves exactly."
             )
         return np.bool_(True)

@@ -1,11 +1,10 @@
 """What a solver is."""
 
 import abc
-import math
 from typing import Any, ClassVar, NamedTuple
 
-from jax import Array
 from jax.sharding import Mesh
+from jax.typing import ArrayLike
 
 from lpjax.solvers._core import options
 from lpjax.solvers._core.chain import Chain
@@ -36,14 +35,20 @@ class Method(Solver):
     recompute: bool | None
     vectorize: bool | None
     split: bool | None = None
+    rejoins: ClassVar[bool] = False
     by_example: ClassVar[bool] = False
-    most_members: float = math.inf  # Under a larger `vmap`, the steps run in order.
+    most_members: int | None = None  # Under a larger `vmap`, the steps run in order.
 
     def __post_init__(self) -> None:
         options.check_switch("recompute", self.recompute)
         options.check_switch("vectorize", self.vectorize)
         options.check_switch("split", self.split)
         options.check_mesh(self.mesh, self.axis)
+        if self.split and self.recompute:
+            raise ValueError("A split sweep keeps every state, so it cannot have recompute=True.")
+
+    def _is_outnumbered(self, members: int) -> bool:
+        return self.most_members is not None and members > self.most_members
 
     def _choose(self, workload: Workload) -> "Method":
         return self
@@ -105,7 +110,6 @@ class Iterative(Method):
     vectorize: bool | None = None
     mesh: Mesh | None = None
     axis: str = "layers"
-    rejoins: ClassVar[bool] = False
     patience: ClassVar[int] = 3
 
     @abc.abstractmethod
@@ -116,7 +120,7 @@ class Iterative(Method):
         """Why this chain should be solved serially, if its types alone show that it should."""
         return None
 
-    def worth_trying(self, chain: Chain) -> Array | bool:
+    def worth_trying(self, chain: Chain) -> ArrayLike:
         """A quick test on the values, for a solver that `rejoins`. If it fails, none iterates."""
         return True
 

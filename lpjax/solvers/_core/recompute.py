@@ -67,7 +67,7 @@ class ReplayingChain(Chain):
         self._rough_step = self.long_step(None) if loop.long_steps else None
 
     def cross(self, interval: Index, state: Leaves) -> Leaves:
-        count, runs = self.length // self.intervals // self.run_length, self.runs()
+        count, runs = self.spacing // self.run_length, self.runs()
 
         def advance(j: Index, u: Leaves) -> Leaves:
             xs = row(runs, self.first_row(j, self.run_length) // self.run_length)

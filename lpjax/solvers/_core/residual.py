@@ -25,6 +25,7 @@ NORMS = (*RELATIVE_NORMS, "l1", "l2", "max")
 # An element that passes through zero still carries the rounding of its size one interval earlier.
 # That size may stand in for its own up to this factor, beyond which it would excuse real decay.
 _CROSSING_ALLOWANCE = 64
+_LAST_BITS = 2  # epsilons, by which even a path that has joined another may differ from it
 
 
 def residual_dtype(state: Leaves) -> Any:
@@ -42,8 +43,24 @@ def real_points(chain: Chain) -> Array | bool:
     return chain.is_real((indices(chain.intervals) + 1) * chain.loop.plan.spacing - 1)
 
 
-def residual(chain: Chain, norm: str, points: Leaves, ends: Leaves) -> Array:
-    """The size of each member's jumps at the points, in one of `NORMS`; infinite on overflow."""
+def reach(chain: Chain, ends: Leaves) -> Leaves:
+    """How far each element gets from the typical state, in the form of `ends`."""
+
+    def farthest(x: Array, typical: Array) -> Array:
+        if not is_continuous(x):
+            return x
+        distances = jnp.where(x == typical[None], 0, abs(x - typical[None]))
+        return jnp.broadcast_to(distances.max(0, keepdims=True), x.shape)
+
+    return list(map(farthest, ends, chain.typical_state))
+
+
+def residual(chain: Chain, norm: str, points: Leaves, ends: Leaves, *reach: Leaves) -> Array:
+    """The size of each member's jumps at the points, in one of `NORMS`; infinite on overflow.
+
+    With a `reach`, an elementwise jump must also be small beside that. Otherwise a state that never
+    leaves its start would pass for one that drifts slowly, or moves a little about a large value.
+    """
     loop, count = chain.loop, chain.intervals
     incoming = chain.incoming(points) if norm == "elementwise" else row(points, 0)
     if chain.ring.wire is not None:
@@ -53,13 +70,16 @@ def residual(chain: Chain, norm: str, points: Leaves, ends: Leaves) -> Array:
         points = set_row(points, count - 1, select(is_sent, rounded(last, chain.ring.wire), last))
 
     def at_point(i: Array) -> Array:
-        return _squares(norm, loop.members, left_end(incoming, points, i), *row((points, ends), i))
+        return _squares(
+            norm, loop.members, left_end(incoming, points, i), *row((points, ends, *reach), i)
+        )
 
     if loop.stride > 1 and not chain.vectorize:
         # Memory is short, and all the points at once need several temporary copies of them.
         squares = lax.map(at_point, indices(count))
     else:
-        squares = _squares(norm, (count, *loop.members), left_ends(incoming, points), points, ends)
+        lefts = left_ends(incoming, points)
+        squares = _squares(norm, (count, *loop.members), lefts, points, ends, *reach)
     size = _combined(norm, real_points(chain), squares)
     if norm in ("max", "l1"):
         size = chain.ring.max(size) if norm == "max" else chain.ring.sum(size)
@@ -68,9 +88,10 @@ def residual(chain: Chain, norm: str, points: Leaves, ends: Leaves) -> Array:
     return largest(size, agreeing_axes(loop))
 
 
-def jumps(chain: Chain, norm: str, real: Array | bool, *states: Leaves) -> Array:
+def jumps(chain: Chain, norm: str, real: Array | bool, reach: Leaves, *states: Leaves) -> Array:
     """The same for the `real` intervals of one device, given stacks of (left, point, end)."""
-    return _combined(norm, real, _squares(norm, (chain.intervals, *chain.loop.members), *states))
+    shape = chain.intervals, *chain.loop.members
+    return _combined(norm, real, _squares(norm, shape, *states, reach))
 
 
 def _combined(norm: str, real: Array | bool, squares: Array) -> Array:
@@ -92,7 +113,9 @@ def _squares(norm: str, shape: tuple[int, ...], *states: Leaves) -> Array:
     return squares
 
 
-def _squared_jumps(norm: str, left: Array, point: Array, end: Array) -> Array:
+def _squared_jumps(
+    norm: str, left: Array, point: Array, end: Array, reach: Array | None = None
+) -> Array:
     if not is_continuous(point):
         return jnp.where((point != end).any(1), jnp.inf if norm not in RELATIVE_NORMS else 1, 0)
     dtype = jnp.promote_types(point.dtype, jnp.float32)
@@ -105,6 +128,9 @@ def _squared_jumps(norm: str, left: Array, point: Array, end: Array) -> Array:
     size = jnp.maximum(abs(point), abs(end))
     if norm == "elementwise":
         size = jnp.clip(abs(left), size, _CROSSING_ALLOWANCE * size)
+        if reach is not None:
+            jump = jnp.maximum(jump - _LAST_BITS * jnp.finfo(dtype).eps * size, 0)
+            size = jnp.fmin(size, reach.astype(size.dtype))
         # Elements that stand still would dilute the jumps of those that move.
         moving = ((left != end) | (point != end)).sum(1, dtype=jump.dtype)
         return ((jump * _reciprocal(size)) ** 2).sum(1) / jnp.maximum(moving, 1)

@@ -48,7 +48,7 @@ def obstacle_in(body: Body) -> Status | None:
 _REASONS = {
     Status.EXACT: "The solver is an exact one.",
     Status.CONVERGED: "The iteration met its tolerance.",
-    Status.NOT_FASTER: "Auto ran the steps in order, because it expects nothing to be faster.",
+    Status.NOT_FASTER: "The steps ran in order, because Auto expects nothing to be faster.",
     Status.TOO_SHORT: "The steps ran in order, because there is too little to iterate on.",
     Status.EFFECTS: "The steps ran in order, because each has effects that must happen once.",
     Status.OPEN_LOOP: "The steps ran in order, because their loop might never end on a guess.",

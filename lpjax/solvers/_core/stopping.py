@@ -66,7 +66,13 @@ class Iteration:
 
         ends = self.chain.relax(iterate.points)
         first = self.measure(iterate.points, ends)
-        progress = self.progress(0, first, self.is_met(first, first, False))
+        # Many jumps at the rounding level add up if they are not random, as a guess's may not be.
+        is_strict = (
+            self.solver._norm() == "elementwise" and self.solver.rtol is None and self._limit
+        )
+        progress = self.progress(
+            0, first, first == 0 if is_strict else self.is_met(first, first, False)
+        )
         carry = _Carry(iterate, ends, progress, self.no_record(progress))
         carry = _while(lambda carry: self.goes_on(carry.progress, carry.record), advance, carry)
         return carry.iterate.points, carry.progress
@@ -128,8 +134,8 @@ class Iteration:
         iterate, sizes = lax.scan(advance, iterate, length=self.solver.max_iterations)
         return iterate.points, sizes
 
-    def measure(self, points: Leaves, ends: Leaves) -> Array:
-        return residual(self.chain, self.solver._norm(), points, ends)
+    def measure(self, points: Leaves, ends: Leaves, *reach: Leaves) -> Array:
+        return residual(self.chain, self.solver._norm(), points, ends, *reach)
 
     def progress(self, done: Any, size: Array, met: Any, history: Array | None = None) -> Progress:
         slots = self.solver.max_iterations
@@ -156,6 +162,8 @@ class Iteration:
             return size <= rtol
         # Working precision: the rounding level, or near it and no longer falling.
         floor = rounding_level(self.chain) * jnp.where(stalled, _ROUNDING_ALLOWANCE, 1)
+        if self.solver.rejoins and self.chain.splits:
+            floor /= _ROUNDING_ALLOWANCE  # A chain that forgets its start forgets its rounding too.
         return size <= jnp.minimum(floor, _LOOSEST_DEFAULT)
 
     def _smooth(self, iterate: Iterate, ends: Leaves) -> tuple[Iterate, Leaves]:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import jax
 from jax import lax
 
-from lpjax.solvers._core.blocks import Blocks, sweep_in_blocks
+from lpjax.solvers._core.blocks import Blocks
 from lpjax.solvers._core.chain import Chain, left_end, left_ends
 from lpjax.solvers._programs.body import Results, flat
 from lpjax.solvers._programs.summing import Summation
@@ -38,7 +38,10 @@ def solve_serially(chain: Chain, ys: Leaves | None = None) -> Results:
     """It may be given `ys` to overwrite."""
 
     def sweep(state: Leaves) -> Results:
-        return sweep_in_blocks(chain, state, ys) if chain.splits else last_sweep(chain, state)
+        if not chain.splits:
+            return last_sweep(chain, state)
+        blocks = Blocks(chain, 1)
+        return blocks.to_the_end(0, state, ys or blocks.blank()[0])
 
     results = sweep(chain.relay(lambda state: sweep(state).state))
     return results._replace(state=chain.ring.only_at(chain.last_device, results.state))
@@ -53,8 +56,8 @@ def last_sweep(chain: Chain, incoming: Leaves, points: Leaves | None = None) -> 
     loop, backward = chain.loop, chain.ring.backward
     types = loop.body.output_types
     if points and chain.splits and chain.vectorize and loop.plan.spacing > 1:
-        blocks = Blocks(chain, chain.intervals)
-        return blocks.sweep(0, left_ends(incoming, points), blocks.blank()[0])
+        blocks, firsts = Blocks(chain, chain.intervals), indices(chain.intervals) * chain.spacing
+        return blocks.across(firsts, chain.spacing, left_ends(incoming, points), blocks.blank()[0])
     if loop.is_adjoint and chain.vectorize:
         # The loop holds only what is sequential, and the gradients are formed at once afterwards.
         def note_state(i: Index, state: Leaves, _: Leaves) -> Results:

@@ -31,18 +31,18 @@ def _in_parts(loop: Loop, inputs: Inputs) -> Outputs:
     carried = [not x for x in unchanged]
     shared, body = pick(start, unchanged) + shared, body.sharing(unchanged)
     parts, places = peeled(body)
-    final, points = loop.ring.only_at(0, start), blank_outputs(loop, inputs).report
+    final, blank = loop.ring.only_at(0, start), blank_outputs(loop, inputs).report
     stacks: Leaves = []
     sums: Leaves = []
     report = None
     for leaves, part, is_main in parts:
-        mask = put(carried, carried, leaves)
+        mask = put([False] * len(start), carried, leaves)
         operands = Operands(shared, pick(start, mask), xs[: len(body.inputs.xs)] + stacks)
         if is_main:
             guess = inputs.guess and pick(inputs.guess, mask)
             results, report = _as_one(loop.replace(body=part), Inputs(operands, guess))
-            if report and points:
-                report = report._replace(points=put(points.points, mask, report.points))
+            if report and blank:
+                report = report._replace(points=put(blank.points, mask, report.points))
         else:
             plan = Pass(loop.plan.method, vectorize=False, split=loop.plan.split)
             results = solve_serially(chain_of(loop.replace(body=part, plan=plan), operands))
@@ -56,6 +56,8 @@ def _as_one(loop: Loop, inputs: Inputs) -> Outputs:
     if not (loop.plan.spacing and isinstance(solver, Iterative)):
         return Outputs(_in_order(chain), None)
     status = solver.declines(chain) if chain.start else Status.TOO_SHORT
+    if chain.length % chain.spacing and not chain.splits:
+        status = status or Status.TYPES
     if status is None:
         return solve_iteratively(solver, chain, inputs.guess)
     results = _in_order(chain_of(loop.replace(plan=loop.plan.in_order()), inputs.operands))

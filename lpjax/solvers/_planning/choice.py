@@ -6,17 +6,15 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import jax
-from jax import Array
 
-from lpjax.solvers._core.chain import Chain
 from lpjax.solvers._core.interface import Method
-from lpjax.solvers._core.status import Status
-from lpjax.solvers._methods.chunks import Chunks, forgets
+from lpjax.solvers._methods.chunks import Chunks
 from lpjax.solvers._methods.mgrit.solver import MGRIT
 from lpjax.solvers._methods.newton import Newton
 from lpjax.solvers._methods.pipeline.solver import Pipeline
 from lpjax.solvers._methods.serial import Serial
 from lpjax.solvers._planning import cost
+from lpjax.solvers._planning.probe import ProbedChunks
 from lpjax.solvers._programs.workload import Workload
 
 # Cycles may fail, and then the serial sweep runs as well. They get this share of its time.
@@ -30,7 +28,7 @@ CLEAR_GAIN = 0.75
 # More micro-batches than this for each device could save at most another fifth.
 _MICROBATCHES_PER_DEVICE = 4
 _FEWEST_CHUNKS = 8
-_MOST_REPAIRS = 6
+_MOST_REPAIRS = 4
 _NEWTON_ITERATIONS = 6  # that a trained network is likely to need
 
 
@@ -44,30 +42,19 @@ class _ChunkLimits(NamedTuple):
     most_members: int  # of a `vmap`
 
 
-_CHUNKS_ON_CPU = _ChunkLimits(512, 32, 2**12, 2**14, 4)  # from the benchmark's recurrences
-_CHUNKS_ELSEWHERE = _ChunkLimits(128, 1024, 2**20, 2**22, 256)  # not measured
+# The first come from timing the benchmark's recurrences. The second have not been measured.
+_CHUNKS_ON_CPU = _ChunkLimits(
+    shortest=512, most=32, best_bytes=2**12, most_bytes=2**14, most_members=4
+)
+_CHUNKS_ELSEWHERE = _ChunkLimits(
+    shortest=128, most=1024, best_bytes=2**20, most_bytes=2**22, most_members=256
+)
 
 
 class _Candidate(NamedTuple):
     solver: MGRIT
     cycles: int
     share: float  # of the serial sweep's time
-
-
-@dataclasses.dataclass(frozen=True)
-class ProbedChunks(Chunks):
-    """`Chunks`, unless a `vmap` fills the device anyway or a probe finds that they remember."""
-
-    most_members: float = 1
-
-    patience = 2
-
-    def declines(self, chain: Chain) -> Status | None:
-        is_full = chain.loop.copies * math.prod(chain.loop.members) > self.most_members
-        return Status.NOT_FASTER if is_full or not chain.splits else None
-
-    def worth_trying(self, chain: Chain) -> Array:
-        return forgets(chain)
 
 
 def choose(workload: Workload, rtol: float | None) -> Method:
@@ -91,11 +78,13 @@ def reason_for(method: Method, split: bool, workload: Workload) -> str:
     if isinstance(method, Chunks):
         length = method.spacing(workload.depth)
         return (
-            f"Auto planned {-(-workload.depth // length)} chunks of {length:,} steps, because the "
+            f"Auto planned {workload.depth // length} chunks of {length:,} steps, because the "
             "steps share their weights and each is too small to fill the device."
         )
     if isinstance(method, Serial):
-        return "Only the sequential work was left in the loop." if split else ""
+        return (
+            "Auto split the body, so that only its sequential work is in the loop." if split else ""
+        )
     return f"Auto chose {type(method).__name__}, because its cost model expects that to be fastest."
 
 
@@ -107,7 +96,9 @@ def _best_chunks(workload: Workload, rtol: float | None) -> Chunks | None:
     members = min(limits.most_bytes // (size * max(count, 1)), limits.most_members)
     if count * devices < _FEWEST_CHUNKS or not members or not cost.gains_by_splitting(workload):
         return None
-    return ProbedChunks(count * devices, None, _MOST_REPAIRS, rtol, most_members=members)
+    return ProbedChunks(
+        count * devices, max_iterations=_MOST_REPAIRS, rtol=rtol, most_members=members
+    )
 
 
 def _best_newton(workload: Workload, rtol: float | None, rival: float) -> Newton | None:

@@ -14,7 +14,6 @@ from lpjax.solvers._methods.serial import Serial
 from lpjax.solvers._planning import cost
 from lpjax.solvers._planning.choice import reason_for
 from lpjax.solvers._programs.workload import Workload
-from lpjax.solvers._trees import largest_divisor
 from lpjax.solvers._tuning.cpu import SMALLEST_LIBRARY_PRODUCT
 
 # These figures come from timing dense and convolutional steps of many shapes on a CPU.
@@ -29,8 +28,6 @@ _MOST_REPEATS = 4
 _SHALLOW = 16
 # A state this small fills a vector register only together with those of other intervals.
 _NARROW_STATE_BYTES = 32
-# A split sweep is padded if its length has no divisor that makes blocks of this many steps.
-_BLOCK = 16
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,9 +69,15 @@ def lay_out(
     keeps_all = saves_states or obstacle is Status.EFFECTS
     stride = 1 if keeps_all else _stride(methods, intervals, workload)
     granule = workload.devices * math.lcm(stride, *map(math.prod, factors))
-    length = -(-workload.depth // granule) * granule // workload.devices
-    if any(splits) and not intervals and largest_divisor(length, 8 * _BLOCK) < min(_BLOCK, length):
-        granule *= _BLOCK
+    takes_any_length = all(splits) and all(
+        m.rejoins or not f for m, f in zip(methods, factors, strict=True)
+    )
+    if (
+        takes_any_length
+        and workload.devices == stride == 1
+        and max(intervals, default=1) <= workload.depth
+    ):
+        granule = 1  # Padding would copy the inputs and the outputs.
 
     def plan(asked: Solver, method: Method, factors: tuple[int, ...], split: bool) -> Pass:
         status = Status.EXACT

@@ -1,11 +1,15 @@
-"""Counters, keys and running sums, which never forget their start, cut out of a body."""
+"""Counters, keys and running sums, which never forget their start, cut out of a body.
+
+With `n += 1; h = f(h, n); total += h @ h`, an early loop counts, the main one reads the counts and
+updates `h`, and a late one adds up the products that the main one hands it.
+"""
 
 from typing import Any, NamedTuple
 
 from lpjax.solvers._programs import jaxprs
-from lpjax.solvers._programs.body import Body, Operands, Results
+from lpjax.solvers._programs.body import Body, Operands, Results, flat
 from lpjax.solvers._programs.jaxprs import among, names
-from lpjax.solvers._programs.workload import size_in_bytes
+from lpjax.solvers._programs.workload import least_to_store, size_in_bytes
 from lpjax.solvers._trees import is_continuous, pick
 
 _ACCUMULATIONS = names("add add_any convert_element_type max min pvary sub")
@@ -45,11 +49,11 @@ def peeled(body: Body) -> Peeled:
     late_sums = outputs.sums if any(among(x, of_late) for x in outputs.sums) else []
     late_results = Results(pick(outputs.state, late), late_ys, late_sums)
     changing = jaxprs.dependents(jaxpr, [*state, *xs]) - of_late - {*xs, *pick(state, early)}
-    terms = jaxprs.border(jaxpr, changing, [x for group in late_results for x in group])
+    terms = least_to_store(jaxpr, jaxprs.border(jaxpr, changing, flat(late_results)), changing)
     main_ys = [y for y in outputs.ys if not among(y, of_late)]
     main_ys += [x for x in terms if not any(x is y for y in main_ys)]
     main_results = Results(pick(outputs.state, main), main_ys, [] if late_sums else outputs.sums)
-    others = [x for results in (main_results, late_results) for group in results for x in group]
+    others = flat(main_results) + flat(late_results)
     counters = jaxprs.border(jaxpr, set(pick(state, early)), others)
     if size_in_bytes(x.aval for x in (*terms, *counters)) > limit:
         return whole
@@ -69,6 +73,7 @@ def peeled(body: Body) -> Peeled:
 
 
 def _early_and_late(body: Body) -> tuple[list[bool], list[bool]]:
+    """The lasting leaves that read no others, and those that no others read."""
     jaxpr, state, after = body.jaxpr, body.inputs.state, body.outputs.state
     makers = {x: e for e in jaxpr.eqns for x in e.outvars}
     reached = [jaxprs.dependents(jaxpr, [x]) for x in state]

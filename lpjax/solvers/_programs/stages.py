@@ -1,4 +1,7 @@
-"""A body cut in three, so that only the middle has to run one step after another."""
+"""A body cut in three, so that only the middle has to run one step after another.
+
+In `h = tanh(h @ w + x @ v); y = loss(h @ head)`, `x @ v` comes before, and `y` after.
+"""
 
 from typing import NamedTuple
 

@@ -101,7 +101,8 @@ class Summation:
     def _passes(self, equation: core.JaxprEqn) -> bool:
         name, mapped = equation.primitive.name, list(map(self._is_mapped, equation.invars))
         if name in _LINEAR:
-            return any(mapped) and all(map(max, mapped, map(self._is_zero, equation.invars)))
+            fixed = (x for x in equation.invars if not self._is_mapped(x))
+            return any(mapped) and all(map(self._is_zero, fixed))
         if name == "div":
             return mapped == [True, False]
         return (name in _PRODUCTS or name == "mul") and sum(mapped) == 1

@@ -20,8 +20,8 @@ _SIMPLE = names(
 ).union(CHEAP, _SMOOTH)
 _LIBRARY_CALLS = names("cholesky eigh fft lu qr sort svd triangular_solve")
 _LONGEST_SIMPLE_STEP = 16  # operations that are not cheap
-# Under vmap every branch runs, so those that make more than this are better left in a loop.
-_LARGEST_BRANCH_BYTES = 4096
+_INDEXING = names("dynamic_slice dynamic_update_slice gather scatter scatter-add")
+_SMALL_BYTES = 512  # of a branch that is seldom taken, or a buffer of which a step touches one row
 _SYMBOLIC_SIZE = 32  # stands in for a dimension that `jax.export` leaves open
 
 
@@ -56,7 +56,6 @@ class Workload:
         shared, state, xs = body.input_types
         equations = list(jaxprs.equations(body.jaxpr))
         used = [equation.primitive.name for equation in equations]
-        branches = [x.jaxpr for e in equations for x in e.params.get("branches", ())]
         costly = sum(name not in CHEAP for name in used)
         return Workload(
             depth=depth,
@@ -75,8 +74,28 @@ class Workload:
             calls_library=not _LIBRARY_CALLS.isdisjoint(used),
             batchable=body.hazards.batchable
             and not body.hazards.needs_true_states
-            and all(traffic(x, x.invars) <= _LARGEST_BRANCH_BYTES for x in branches),
+            and not _skips_work(body.written_out),
         )
+
+
+def _skips_work(body: Body) -> bool:
+    """Whether a step may do far less than it would under `vmap`, or than its sizes suggest."""
+    jaxpr, equations = body.jaxpr, list(jaxprs.equations(body.jaxpr))
+    branches = [x.jaxpr for e in equations for x in e.params.get("branches", ())]
+    within = {e.primitive.name for x in branches for e in jaxprs.equations(x)}
+    optional = sum(traffic(x, x.invars) + sum(map(_flops, x.eqns)) for x in branches)
+    always = traffic(jaxpr, [*body.inputs.state, *body.inputs.xs])
+    always += sum(_flops(e) for e in jaxpr.eqns if "branches" not in e.params)
+    always -= sum(traffic(x, x.invars) for x in branches)
+    carried = jaxprs.variables([*body.inputs.state, *body.outputs.state])
+    buffers = {x for x in carried if size_in_bytes([x.aval]) > _SMALL_BYTES}
+    indexed = [e.invars[0] for e in jaxpr.eqns if e.primitive.name in _INDEXING]
+    return (
+        optional > max(always, _SMALL_BYTES)
+        or not within.isdisjoint(_LIBRARY_CALLS | {"scan"})
+        or any(e.primitive.name == "while" for e in equations)
+        or any(jaxprs.among(x, buffers) for x in indexed)
+    )
 
 
 def _own_matrix_bytes(body: Body) -> int:

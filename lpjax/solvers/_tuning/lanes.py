@@ -1,4 +1,4 @@
-"""Rewrites of a body that is about to run in many lanes. Each makes a CPU three times as fast."""
+"""Rewrites of a body that is about to run in many lanes. They were found by timing on a CPU."""
 
 from typing import Any
 
