@@ -76,6 +76,7 @@ def test_unrepaired_chunks_are_wrong_and_say_so():
     result = lpjax.value_and_grad(ours)(MIXING)
     assert relative_error(result.grad, jax.grad(loss)(MIXING, lax.scan)) > 1e-3
     assert statuses(result) == [Status.OUT_OF_ITERATIONS] * 2
+    assert result.forward[0].reason.endswith("may be wrong.")
 
 
 @pytest.mark.parametrize("mesh", [None, layer_mesh(4)])
@@ -108,9 +109,9 @@ def test_counters_keys_and_sums_do_not_keep_a_scan_from_forgetting(solver):
             h, count, key, total, peak = carry
             key, draw = jax.random.split(key)
             h = jnp.tanh(h @ w + jax.random.normal(draw, (12,)) + jnp.sin(count))
-            return (h, count + 1, key, total + h @ h, jnp.maximum(peak, h[0])), total
+            return (h, count + 1, key, total + jnp.outer(h, h), jnp.maximum(peak, h[0])), peak
 
-        carry, totals = scan(body, (jnp.ones(12), 0, jax.random.key(0), 0.0, 0.0), length=1024)
+        carry, totals = scan(body, (jnp.ones(12), 0, jax.random.key(0), 0 * w, 0.0), length=1024)
         return score((carry[0], carry[3:], totals)) + carry[1] + jax.random.normal(carry[2])
 
     result = compared(loss, MIXING, solver)
@@ -136,10 +137,10 @@ def test_auto_needs_no_more_memory_than_the_scan():
     loss, params = trained("gru8", 32768)
     with jax.enable_x64(False):
         ours, plain = (
-            jax.jit(jax.grad(loss), static_argnums=1).lower(params, scan).compile()
+            temporary_bytes(jax.grad(functools.partial(loss, scan=scan)), params)
             for scan in (lpjax.scan, lax.scan)
         )
-    assert ours.memory_analysis().temp_size_in_bytes < plain.memory_analysis().temp_size_in_bytes
+    assert ours < plain
 
 
 def test_auto_probes_whether_the_scan_forgets():
@@ -148,12 +149,78 @@ def test_auto_probes_whether_the_scan_forgets():
     assert "forget too slowly" in result.forward[0].reason
 
 
-def test_auto_is_exact_where_the_probe_is_misled():
-    keep = np.full(8192, 1 - 1e-4)
-    for first in range(0, 8192, 2016):
-        keep[first : first + 16] = 0.1
-    keep[4000:] = np.where(keep[4000:] < 1, 0.1, 1 - 1e-6)
-    assert Status.REMEMBERS not in statuses(compared(gated(keep), MIXING))[:1]
+def test_the_probe_finds_one_slow_unit_among_fast_ones():
+    keep = np.full((8192, 12), 0.3)
+    keep[:, 5] = 1 - 1e-5
+    assert statuses(compared(gated(keep), MIXING)) == [Status.REMEMBERS] * 2
+
+
+def test_auto_gives_up_soon_where_the_probe_is_misled():
+    def loss(w, scan):  # Each unit stays in one of two wells for thousands of steps.
+        return score(scan(lambda h, x: (h + (h - h**3 + h @ w / 9) / 20 + x, h), start, noise))
+
+    start, noise = jnp.ones(12), np.random.default_rng(0).normal(size=(8200, 12)) / 12
+    (forward,) = compared(loss, MIXING).forward
+    assert forward.status == Status.STALLED and forward.iterations <= 2
+    assert forward.reason.endswith("The exact sweep then finished the solve.")
+
+
+def drifting(scan):
+    """One unit of 64 moves by an epsilon in each step."""
+    rng = np.random.default_rng(0)
+    w, xs = (rng.normal(size=(n, 64)).astype("f4") for n in (64, 16384))
+    rates = jnp.ones(64).at[0].set(1.2e-7)
+    body = lambda h, x: (h + rates * (jnp.tanh(h @ w / 16 + x) - h), 1 - h[0])  # noqa: E731
+    return scan(body, jnp.ones(64), xs)[1]
+
+
+def offset(scan):
+    """A signal of some twenty units in the last place."""
+    readings = (101325 + np.random.default_rng(0).normal(size=(16384, 16))).astype("f4")
+    return scan(lambda m, y: (m + (y - m) / 20, m - 101325), jnp.full(16, 101325.0), readings)[1]
+
+
+@pytest.mark.parametrize("solver", [Chunks(**ALONE), Newton(**ALONE)])
+@pytest.mark.parametrize("run", [drifting, offset])
+def test_a_small_motion_is_not_taken_for_rounding(run, solver):
+    with jax.enable_x64(False):
+        ours, plain = run(functools.partial(lpjax.scan, solver=solver)), run(lax.scan)
+    assert relative_error(ours, plain) < 0.2
+
+
+def seldom_decomposing(h, x):
+    values = lambda: jnp.linalg.svd(MIXING * h, compute_uv=False)  # noqa: E731
+    return jnp.tanh(h @ MIXING + x), lax.cond(x[0] > 3, values, lambda: h)
+
+
+def delaying(buffer, x):
+    place = x.argmax()
+    return buffer.at[place].set(jnp.tanh(buffer[place - 1] @ MIXING + x)), buffer[place]
+
+
+@pytest.mark.parametrize(("body", "shape"), [(seldom_decomposing, 12), (delaying, (100, 12))])
+def test_auto_leaves_alone_a_body_that_skips_most_of_its_work(body, shape):
+    _, solution = lpjax.scan_with_report(body, jnp.ones(shape), NORMAL(size=(4096, 12)))
+    assert solution.reason == Status.NOT_FASTER.reason
+
+
+def temporary_bytes(function, *arguments):
+    return jax.jit(function).lower(*arguments).compile().memory_analysis().temp_size_in_bytes
+
+
+@pytest.mark.parametrize("steps", [3001, 50_021])
+def test_an_awkward_length_copies_no_inputs_or_outputs(steps):
+    body, xs = lambda h, x: (jnp.tanh(h @ MIXING + x),) * 2, jnp.ones((steps, 12))
+    assert temporary_bytes(lambda xs: lpjax.scan(body, xs[0], xs), xs) < xs.nbytes / 2
+
+
+def test_the_gradient_of_a_large_table_is_not_kept_for_each_segment():
+    def loss(table):
+        body = lambda h, n: (jnp.tanh(h @ MIXING + table[n]), h.sum())  # noqa: E731
+        return lpjax.scan(body, table[0], jnp.arange(4096))[1].sum()
+
+    table = jnp.ones((50_000, 12))
+    assert temporary_bytes(jax.grad(loss), table) < 4 * table.nbytes
 
 
 @pytest.mark.parametrize(("batch", "status"), [(2, Status.CONVERGED), (16, Status.NOT_FASTER)])
@@ -235,6 +302,7 @@ def test_newton_holds_only_a_block_of_jacobians():
         (lambda: Chunks(overlap=-1), "overlap"),
         (lambda: Newton("sparse"), "jacobian must be one of"),
         (lambda: lpjax.Serial(split="yes"), "split"),
+        (lambda: lpjax.Serial(split=True, recompute=True), "cannot have recompute"),
     ],
 )
 def test_bad_options_are_named(make, message):
