@@ -116,9 +116,13 @@ def test_layer_errors_are_those_of_plain_cycles(devices):
     np.testing.assert_allclose(drawn.filled(np.nan), expected, atol=1e-13)
 
 
-def test_layer_errors_on_three_levels_take_the_worst_leaf_of_an_unbroken_solve():
+@pytest.mark.parametrize(("keep", "worst"), [(0.99, 1), (None, 0)])  # A plain sum is run apart.
+def test_layer_errors_on_three_levels_take_the_worst_leaf_of_an_unbroken_solve(keep, worst):
+    def faded(v):
+        return keep * v if keep else v
+
     def paired(w, state, dt):
-        return step(w, state[0], dt), state[1] + dt * 1e-9 * state[0] ** 2, state[2] + 1
+        return step(w, state[0], dt), faded(state[1]) + dt * 1e-9 * state[0] ** 2, state[2] + 1
 
     u0 = U0, np.zeros((2, 2)), np.int32(0)
     solver = lpjax.MGRIT((2, 2), max_iterations=2, rtol=0, on_failure="ignore")
@@ -129,10 +133,10 @@ def test_layer_errors_on_three_levels_take_the_worst_leaf_of_an_unbroken_solve()
     exact = [u0[:2]]
     for w, dt in zip(WEIGHTS, np.diff(times), strict=True):
         u, v = exact[-1]
-        exact.append((u + dt * np.tanh(u @ w), v + dt * 1e-9 * u**2))
+        exact.append((u + dt * np.tanh(u @ w), faded(v) + dt * 1e-9 * u**2))
     exact, ours = np.array(exact)[1:], np.stack(ours[:2], axis=1)[1:]
     errors = np.linalg.norm(ours - exact, axis=(2, 3)) / np.linalg.norm(exact, axis=(2, 3))
-    assert set(errors[8:].argmax(axis=1)) >= {1} and errors.max() > 1e-6
+    assert set(errors[8:].argmax(axis=1)) >= {worst} and errors.max() > 1e-6
     drawn = figure.axes[0].images[0].get_array().filled(np.nan)
     np.testing.assert_allclose(drawn[2], [0, *errors.max(axis=1)], atol=1e-13)
 

@@ -91,12 +91,13 @@ def test_a_stretch_that_remembers_costs_a_round_for_each_chunk_that_it_covers(me
 def test_a_scan_that_never_forgets_is_exact_after_a_round_for_each_chunk():
     loss = gated(np.full(512, 1 - 1e-4))
     assert compared(loss, MIXING, Chunks(8, **ALONE)).forward[0].iterations == 8
-    assert set(statuses(compared(loss, MIXING, Chunks(8)))) == {Status.STALLED}
+    assert set(statuses(compared(loss, MIXING, Chunks(64)))) == {Status.STALLED}
 
 
 def test_a_warm_start_carries_the_seams():
-    loss, solver = gated(np.full(2048, 0.9)), Chunks(8, **ALONE)
+    loss, solver = gated(np.full(2048, 0.999)), Chunks(8, **ALONE)
     cold = compared(loss, MIXING, solver)
+    assert cold.forward[0].iterations == cold.adjoint[0].iterations == 8
     warm = compared(loss, MIXING, solver, guess=cold)
     assert warm.forward[0].iterations == warm.adjoint[0].iterations == 0
     compared(loss, 2 * MIXING, solver, guess=cold)
@@ -106,12 +107,14 @@ def test_a_warm_start_carries_the_seams():
 def test_counters_keys_and_sums_do_not_keep_a_scan_from_forgetting(solver):
     def loss(w, scan):
         def body(carry, _):
-            h, count, key, total, peak = carry
+            h, count, key, total, peak, moment = carry
             key, draw = jax.random.split(key)
             h = jnp.tanh(h @ w + jax.random.normal(draw, (12,)) + jnp.sin(count))
-            return (h, count + 1, key, total + jnp.outer(h, h), jnp.maximum(peak, h[0])), peak
+            sums = total + h @ h, jnp.maximum(peak, h[0]), moment + jnp.outer(h, h)
+            return (h, count + 1, key, *sums), total
 
-        carry, totals = scan(body, (jnp.ones(12), 0, jax.random.key(0), 0 * w, 0.0), length=1024)
+        start = jnp.ones(12), 0, jax.random.key(0), 0.0, 0.0, jnp.zeros((12, 12))
+        carry, totals = scan(body, start, length=1024)
         return score((carry[0], carry[3:], totals)) + carry[1] + jax.random.normal(carry[2])
 
     result = compared(loss, MIXING, solver)
@@ -156,10 +159,11 @@ def test_the_probe_finds_one_slow_unit_among_fast_ones():
 
 
 def test_auto_gives_up_soon_where_the_probe_is_misled():
-    def loss(w, scan):  # Each unit stays in one of two wells for thousands of steps.
+    def loss(w, scan):  # One kick sends each unit to the other of two wells for good.
         return score(scan(lambda h, x: (h + (h - h**3 + h @ w / 9) / 20 + x, h), start, noise))
 
-    start, noise = jnp.ones(12), np.random.default_rng(0).normal(size=(8200, 12)) / 12
+    start, noise = jnp.ones(12), np.random.default_rng(0).normal(size=(8200, 12)) / 99
+    noise[300] = -2
     (forward,) = compared(loss, MIXING).forward
     assert forward.status == Status.STALLED and forward.iterations <= 2
     assert forward.reason.endswith("The exact sweep then finished the solve.")

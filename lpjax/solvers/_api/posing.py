@@ -189,7 +189,9 @@ def _independent_examples(step: Step, operands: Operands, body: Body) -> int:
     size = batch_size(operands.state)
     if size == 1 or any(x.shape[:1] != (size,) for x in floats):
         return 1
-    return 1 if step.coupling(operands, None, 1) else size
+    # An input as long as the batch may hold a row for each example, or be a square weight.
+    readings = [x.shape[1:2] == (size,) for x in operands.xs], [False] * len(operands.xs)
+    return size if any(step.keeps_apart(operands, own) for own in readings) else 1
 
 
 def _sums_over(axis: str, traced: Traced) -> bool:

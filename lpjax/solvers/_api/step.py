@@ -15,7 +15,8 @@ from lpjax.solvers._methods.mgrit.downsample import Downsample
 from lpjax.solvers._methods.pipeline.coupling import coupling
 from lpjax.solvers._methods.pipeline.microbatches import Split
 from lpjax.solvers._programs.body import Body, Operands, Results
-from lpjax.solvers._trees import Leaves, PyTree, blend, row, types_of
+from lpjax.solvers._programs.workload import batch_size
+from lpjax.solvers._trees import Leaves, PyTree, blend, cut, pick, put, row, types_of
 
 
 class Traced(NamedTuple):
@@ -97,10 +98,10 @@ class Step:
             shared = [*shared, *lax.stop_gradient(closure)]
         return bodies, shared
 
-    def coupling(self, operands: Operands, ys: Sequence[Any] | None, count: int) -> str | None:
-        """Why the batch cannot be split into `count` parts, if so. Without `ys`, they may mix."""
+    def coupling(self, operands: Operands, ys: Sequence[Any], count: int) -> str | None:
+        """Why the batch cannot be split into `count` parts, if so."""
         shared, state, xs = operands
-        split, reasons = Split.of(types_of(state), ys or [], count), []
+        split, reasons = Split.of(types_of(state), ys, count), []
 
         def look() -> None:
             # To the check, the `ys` are leaves of the state that no step reads.
@@ -109,10 +110,27 @@ class Step:
                 return after + outputs if ys else after
 
             weights = row(unsplit(xs), 0)
-            reasons.append(coupling(step, [*state, *(ys or ())], split.batched, split.part))
+            reasons.append(coupling(step, [*state, *ys], split.batched, split.part))
 
         jax.eval_shape(look)
         return reasons[0]
+
+    def keeps_apart(self, operands: Operands, own: list[bool]) -> bool:
+        """Whether the examples are independent, if the `own` inputs have a row for each."""
+        (shared, state, xs), reasons = operands, []
+
+        def look() -> None:
+            def step(leaves: Leaves) -> Leaves:
+                before, given = cut(leaves, len(state))
+                return self._apply(shared, before, put(inputs, own, given))[0] + given
+
+            inputs = row(unsplit(xs), 0)
+            leaves = [*state, *pick(inputs, own)]
+            reasons.append(coupling(step, leaves, [x.shape[:1] == (size,) for x in leaves], size))
+
+        size = batch_size(state)
+        jax.eval_shape(look)
+        return reasons[0] is None
 
     def _with_dt(self, p: PyTree, u: PyTree, dt: Any) -> PyTree:
         after = self.function(p, u, dt)[0]

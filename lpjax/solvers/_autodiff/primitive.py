@@ -62,7 +62,9 @@ class Call(NamedTuple):
         loop = self.loop.replace(mapped=tuple((each.name, each.size) for each in self.maps))
 
         def function(*leaves: Array) -> Leaves:
-            return jax.tree.leaves(run(loop, self.inputs.unflatten(leaves)))
+            # The body is already a program, so a caller's strictness could only trip our own code.
+            with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
+                return jax.tree.leaves(run(loop, self.inputs.unflatten(leaves)))
 
         return functools.reduce(lambda inner, each: each(inner), self.maps, function)
 

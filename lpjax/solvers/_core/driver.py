@@ -106,7 +106,7 @@ def _raise_unless_converged(chain: Chain, found: T, progress: Progress) -> tuple
             advice = "Raise max_iterations or rtol, or use" if is_finite else "Use"
             raise RuntimeError(
                 f"{name} did not converge: the {which} residual is {np.max(size):.3g} after "
-                f"{np.max(iterations)} iterations. {advice} on_failure='serial' to finish such "
+                f"{np.max(iterations)} cycles. {advice} on_failure='serial' to finish such "
                 "solves exactly."
             )
         return np.bool_(True)
