@@ -58,3 +58,11 @@ def test_only_the_sequential_product_is_left_in_the_loop():
     text = jax.jit(outputs).lower(jnp.ones((1024, 80))).as_text()
     results = {line.split("-> ")[-1] for line in text.splitlines() if "dot_general" in line}
     assert results == {"tensor<70xf64>", "tensor<64x70xf64>", "tensor<64x90xf64>"}
+
+
+def test_outputs_that_nothing_reads_are_not_computed():
+    def second_output(xs):
+        body = lambda h, x: (jnp.tanh(h + x), (jnp.sinh(h), h))  # noqa: E731
+        return lpjax.scan(body, xs[0], xs, solver=lpjax.Chunks(4))[1][1]
+
+    assert "sinh" not in jax.jit(second_output).lower(jnp.ones((64, 3))).as_text()

@@ -54,9 +54,12 @@ class Call(NamedTuple):
     maps: tuple[Map, ...] = ()
 
     def bind(self, *leaves: Array) -> Leaves:
+        return loop_p.bind(*leaves, **self.params)
+
+    @property
+    def params(self) -> dict[str, Any]:
         # JAX, and our own analyses of an enclosing body, look for programs among the parameters.
-        body = {"jaxpr": self.loop.body.jaxpr, "length": self.loop.length}
-        return loop_p.bind(*leaves, call=self, **body)
+        return {"call": self, "jaxpr": self.loop.body.jaxpr, "length": self.loop.length}
 
     def by(self, run: Callable[[Loop, Inputs], Outputs]) -> OnLeaves:
         loop = self.loop.replace(mapped=tuple((each.name, each.size) for each in self.maps))

@@ -1,4 +1,4 @@
-"""How JAX differentiates, transposes and splits a loop."""
+"""How JAX differentiates, transposes, splits and prunes a loop."""
 
 import functools
 from itertools import compress
@@ -114,7 +114,30 @@ def _has_known_floats(call: Call, unknown: list[bool]) -> bool:
         sources |= more
 
 
+def _prune(used: list[bool], equation: core.JaxprEqn) -> tuple[list[bool], core.JaxprEqn | None]:
+    """Drops the `ys` that nothing reads, which XLA cannot do for a loop in blocks."""
+    call, reads = equation.params["call"], [any(used)] * len(equation.invars)
+    loop, outputs = call.loop, call.outputs.unflatten(range(len(used)))
+    wanted = [used[i] for i in outputs.results.ys]
+    if not any(used) or all(wanted) or not loop.stride == loop.microbatches == 1:
+        return reads, equation if any(used) else None
+    outputs = outputs._replace(
+        results=outputs.results._replace(ys=pick(outputs.results.ys, wanted))
+    )
+    places, tree = jax.tree.flatten(outputs)
+    results = loop.body.outputs._replace(ys=pick(loop.body.outputs.ys, wanted))
+    call = call._replace(
+        loop=loop.replace(body=loop.body.section(loop.body.inputs, results)),
+        outputs=tree,
+        types=tuple(call.types[i] for i in places),
+        maps=tuple(x._replace(out_axes=tuple(x.out_axes[i] for i in places)) for x in call.maps),
+    )
+    outvars = [equation.outvars[i] for i in places]
+    return reads, equation.replace(outvars=outvars, params=call.params)
+
+
 ad.primitive_jvps[loop_p] = _jvp
 ad.primitive_transposes[loop_p] = _transpose
 batching.fancy_primitive_batchers[loop_p] = batch
 partial_eval.custom_partial_eval_rules[loop_p] = _split
+partial_eval.dce_rules[loop_p] = _prune
