@@ -21,7 +21,6 @@ from lpjax.benchmark._run import begin
 from lpjax.solvers.internal import relative_error
 
 _UNROLLS = (1, 4, 8)
-_CHUNKS_ON_TWO = 32
 _LEGEND = """\
 The mean loss of a long scan, or its gradient, in float32 and on trained weights.
 speed-up: the median time of the fastest plain scan over this one's (higher is better).
@@ -90,20 +89,28 @@ def run_recurrences(
         show(f"  {_reason(case.recurrence, params, case.settings[0])}")
         has_two = case.on_two_devices and min(results["cores"], jax.device_count()) > 1
         if has_two and (on_one := on_one_core(chunks_seconds)):
-            results["two_device_speedup"] = speedup = on_one / rows[-1].seconds
+            results["two_device_speedup"] = speedup = on_one / chunks_seconds(2)
             show(f"  Chunks on 2 devices is {speedup:.2f} times as fast as on 1 device and 1 core.")
     return results
 
 
-def chunks_seconds() -> float:
-    """The time of the devices case on one device."""
+def chunks_seconds(devices: int = 1) -> float:
+    """The time of the devices case, with no other program in between."""
     recurrence, (setting,), _ = recurrence_cases()["devices"]
     series = recurrence.series()
     arguments = recurrence.trained_weights(series), series.windows(1, setting.steps + 1)
-    scan = partial(lpjax.scan, solver=lpjax.Chunks(_CHUNKS_ON_TWO))
+    scan = partial(lpjax.scan, solver=_chunks(devices))
     program = Compiled(_objective(partial(recurrence.loss, scan), setting), *arguments)
-    samples, _ = sample_in_turns({"pinned": partial(program.run, *arguments)}, seconds=0)
-    return statistics.median(samples["pinned"])
+    samples, _ = sample_in_turns({"alone": _call(program, *arguments)}, seconds=2)
+    return statistics.median(samples["alone"])
+
+
+def _chunks(devices: int) -> lpjax.Chunks:
+    return lpjax.Chunks(32, mesh=Mesh(np.array(jax.devices()[:devices]), ("layers",)))
+
+
+def _call(program: Compiled, *arguments: Any) -> Callable[[], Any]:
+    return partial(program.run, *jax.device_put(arguments, program.run.input_shardings[0]))
 
 
 def _measure(
@@ -116,18 +123,14 @@ def _measure(
     ]
     solvers = {"split Serial": lpjax.Serial(split=True), "Auto": lpjax.Auto()}
     if case.on_two_devices and jax.device_count() > 1:
-        mesh = Mesh(np.array(jax.devices()[:2]), ("layers",))
-        solvers["Chunks on 2 devices"] = lpjax.Chunks(_CHUNKS_ON_TWO, mesh=mesh)
+        solvers["Chunks on 2 devices"] = _chunks(2)
     groups += [{k: partial(whole, partial(lpjax.scan, solver=x))} for k, x in solvers.items()]
     programs = {
         name: Compiled(_objective(loss, setting), params, values)
         for group in groups
         for name, loss in group.items()
     }
-    calls = {
-        name: partial(x.run, *jax.device_put((params, values), x.run.input_shardings[0]))
-        for name, x in programs.items()
-    }
+    calls = {name: _call(x, params, values) for name, x in programs.items()}
     samples, results = sample_in_turns(calls, seconds)
     times = {name: statistics.median(x) for name, x in samples.items()}
     best = [min(group, key=times.__getitem__) for group in groups]
