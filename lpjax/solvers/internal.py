@@ -4,13 +4,16 @@ from lpjax.solvers._api.measures import relative_error, timed
 from lpjax.solvers._api.posing import WithOutputs
 from lpjax.solvers._api.trials import Trials
 from lpjax.solvers._planning.cost import Tally, core_count, mgrit_pass, serial_pass
+from lpjax.solvers._planning.machines import machine, planning_for
 
 __all__ = [
     "Tally",
     "Trials",
     "WithOutputs",
     "core_count",
+    "machine",
     "mgrit_pass",
+    "planning_for",
     "relative_error",
     "serial_pass",
     "timed",

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import pytest
 
 import lpjax
-from lpjax.solvers._planning import cost
+from lpjax.solvers._planning import cost, machines
 from lpjax.solvers._planning.layout import lay_out
 from lpjax.solvers._programs.workload import Workload
 from tests.solvers.problems import (
@@ -62,7 +62,7 @@ def test_auto_is_exact_and_says_why_on_either_kind_of_machine(monkeypatch):
     assert lpjax.Auto().explain(*problem).startswith("Auto chooses Serial.\nThe work: 8,192 layers")
     assert_close(gradient(solved_final(lpjax.Auto(layer_mesh(2))), *problem), expected)
 
-    monkeypatch.setattr(cost, "CPU", cost.ACCELERATOR)
+    monkeypatch.setattr(machines, "CPU", machines.ACCELERATOR)
     assert lpjax.Auto().explain(*problem).startswith("Auto chooses MGRIT(factor=")
     solution = lpjax.solve(*problem, t_final=T_FINAL)
     assert solution.converged and solution.iterations > 0

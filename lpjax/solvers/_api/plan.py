@@ -137,15 +137,17 @@ class Model:
 
     def pipeline(self, batch: int) -> Estimate:
         """Micro-batches follow each other through the devices, forward and then back."""
-        machine, times = cost.machine(self.workload.platform), self.times
+        times, step_latency = self.times, cost.prices(self.workload).dependent
         whole = times.forward + times.backward + times.weight_gradient
         # Splitting the batch divides a layer's work, but not the latency of its three parts.
-        latency = min(whole, max(3 * machine.step_latency, whole * (1 - self._work_share)))
+        latency = min(whole, max(3 * step_latency, whole * (1 - self._work_share)))
         devices = min(self.workload.devices, self.workload.depth)
 
         def seconds(count: int) -> float:
             messages = (
-                2 * (devices > 1) * machine.message_seconds(self.workload.state_bytes / count)
+                2
+                * (devices > 1)
+                * cost.message_seconds(self.workload, self.workload.state_bytes / count)
             )
             stage = self._block * (latency + (whole - latency) / count) + messages
             return (count + devices - 1) * stage
@@ -171,7 +173,7 @@ class Model:
         return self.times.batched / self.times.forward
 
     def _gradient(self, forward: cost.Tally, adjoint: cost.Tally, block: int) -> float:
-        nominal = cost.machine(self.workload.platform).prices(self.workload)
+        nominal = cost.prices(self.workload)
 
         def prices(step: float) -> cost.Prices:
             work = step * self._work_share

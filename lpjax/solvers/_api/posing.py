@@ -20,6 +20,7 @@ from lpjax.solvers._devices.distribute import distribute, unsplit
 from lpjax.solvers._methods.pipeline.microbatches import Split
 from lpjax.solvers._methods.pipeline.solver import Pipeline
 from lpjax.solvers._planning.layout import Layout, common_mesh, lay_out
+from lpjax.solvers._planning.machines import expected_device
 from lpjax.solvers._programs.body import Body, Operands
 from lpjax.solvers._programs.jaxprs import among, variables
 from lpjax.solvers._programs.workload import Workload, batch_size
@@ -127,7 +128,7 @@ def pose(
     unroll: int | bool = 1,
 ) -> Problem:
     mesh, axis = common_mesh(*solvers)
-    platform = jax.default_backend() if mesh is None else mesh.devices.flat[0].platform
+    device = expected_device(mesh)
     obstacle = obstacle_in(traced.body)
     has_effects = obstacle is Status.EFFECTS
     if mesh is not None and (has_effects or _sums_over(axis, traced)):
@@ -145,7 +146,7 @@ def pose(
     pairs = zip(body.inputs.state, body.outputs.state, strict=True)
     unchanged = [x is y and not has_effects for x, y in pairs]
     slim = body.sharing(unchanged) if any(unchanged) else body
-    workload = Workload.of(slim if devices == 1 else body, depth, platform, devices)
+    workload = Workload.of(slim if devices == 1 else body, depth, *device, devices)
     workload, layout, coupling = _lay_out(step, operands, body, solvers, workload, obstacle)
     split = None
     if layout.microbatches > 1:

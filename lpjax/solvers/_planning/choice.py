@@ -104,7 +104,7 @@ def _best_chunks(workload: Workload, rtol: float | None) -> Chunks | None:
 def _best_newton(workload: Workload, rtol: float | None, rival: float) -> Newton | None:
     if workload.platform == "cpu" or workload.devices > 1 or not workload.batchable:
         return None
-    each = cost.machine(workload.platform).newton_iteration_seconds(workload)
+    each = cost.newton_iteration_seconds(workload)
     share = _of_serial(each, workload)
     if _NEWTON_ITERATIONS * share > min(STAKE, rival):
         return None
@@ -129,14 +129,13 @@ def _hierarchies(depth: int) -> Iterator[tuple[int, ...]]:
 
 
 def best_pipeline(workload: Workload) -> tuple[int, float]:
-    machine = cost.machine(workload.platform)
     most = min(workload.examples, _MICROBATCHES_PER_DEVICE * workload.devices)
-    seconds, count = min((machine.pipeline_seconds(workload, n), n) for n in range(1, most + 1))
+    seconds, count = min((cost.pipeline_seconds(workload, n), n) for n in range(1, most + 1))
     return count, _of_serial(seconds, workload)
 
 
 def _share(solver: MGRIT, cycles: int, workload: Workload) -> float:
-    prices = cost.machine(workload.platform).prices(workload)
+    prices = cost.prices(workload)
     tally = cost.mgrit_pass(solver, workload.depth, workload.devices, cycles)
     return _of_serial(prices.of(tally), workload)
 
@@ -145,5 +144,5 @@ def _of_serial(seconds: float, workload: Workload) -> float:
     if workload.platform == "cpu":
         # Virtual devices beyond the cores only take turns.
         seconds *= max(1, workload.devices / (cost.core_count() * jax.process_count()))
-    prices = cost.machine(workload.platform).prices(workload)
+    prices = cost.prices(workload)
     return seconds / prices.of(cost.serial_pass(workload.depth))

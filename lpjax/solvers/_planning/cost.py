@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from lpjax.solvers._methods.mgrit.coarse import rule_name
 from lpjax.solvers._methods.mgrit.solver import MGRIT
+from lpjax.solvers._planning.machines import machine
 from lpjax.solvers._programs.workload import Workload
 
 # Reductions and selections that judge one cycle, as dependent steps and as collectives.
@@ -54,52 +55,41 @@ class Prices(NamedTuple):
         return sum(map(operator.mul, self, vars(tally).values()))
 
 
-class Machine(NamedTuple):
-    """Rough figures for one device, in seconds, operations and bytes."""
-
-    step_latency: float
-    flops: float
-    bandwidth: float
-    message_latency: float
-    link_bandwidth: float
-
-    def message_seconds(self, size: float) -> float:
-        return self.message_latency + size / self.link_bandwidth
-
-    def prices(self, workload: Workload) -> Prices:
-        traffic = 4 * workload.state_bytes + workload.weight_bytes
-        evaluation = workload.flops / self.flops + traffic / self.bandwidth
-        dealing = (workload.weight_bytes + workload.state_bytes) / self.link_bandwidth
-        message = self.message_seconds(workload.state_bytes)
-        return Prices(self.step_latency, evaluation, message, dealing)
-
-    def newton_iteration_seconds(self, workload: Workload) -> float:
-        """With a dense Jacobian of the whole state, whose examples may turn out to be coupled."""
-        width, prices = workload.state_bytes / 4, self.prices(workload)
-        products = 4 * width**3 / self.flops + 8 * width * workload.state_bytes / self.bandwidth
-        dependent = 2 * math.log2(workload.depth) + 4 + _RESIDUAL_STEPS
-        each = (width + 4) * prices.evaluation + products
-        return dependent * prices.dependent + workload.depth * each
-
-    def pipeline_seconds(self, workload: Workload, microbatches: int) -> float:
-        """A micro-batch has its share of a layer's work, but reads all of its weights."""
-        share = -(-workload.examples // microbatches) / workload.examples
-        part = dataclasses.replace(
-            workload,
-            state_bytes=int(share * workload.state_bytes),
-            flops=int(share * workload.flops),
-        )
-        return self.prices(part).of(pipeline_pass(workload.depth, workload.devices, microbatches))
+def message_seconds(workload: Workload, size: float) -> float:
+    figures = machine(workload)
+    return figures.message_latency + size / figures.link_bandwidth
 
 
-# These give the forward time of the benchmark's dense cases to within a factor of two.
-CPU = Machine(1e-7, 4e10, 1e10, 2e-5, 5e9)
-# Typical of a data-centre GPU. Not measured.
-ACCELERATOR = Machine(1e-5, 2e13, 1e12, 2e-5, 5e10)
+def prices(workload: Workload) -> Prices:
+    figures, traffic = machine(workload), 4 * workload.state_bytes + workload.weight_bytes
+    evaluation = workload.flops / figures.flops + traffic / figures.bandwidth
+    dealing = (workload.weight_bytes + workload.state_bytes) / figures.link_bandwidth
+    message = message_seconds(workload, workload.state_bytes)
+    return Prices(figures.step_latency, evaluation, message, dealing)
 
 
-def machine(platform: str) -> Machine:
-    return CPU if platform == "cpu" else ACCELERATOR
+def newton_iteration_seconds(workload: Workload) -> float:
+    """With a dense Jacobian of the whole state, whose examples may turn out to be coupled."""
+    figures, width, price = machine(workload), workload.state_bytes / 4, prices(workload)
+    products = 4 * width**3 / figures.flops + 8 * width * workload.state_bytes / figures.bandwidth
+    dependent = 2 * math.log2(workload.depth) + 4 + _RESIDUAL_STEPS
+    each = (width + 4) * price.evaluation + products
+    return dependent * price.dependent + workload.depth * each
+
+
+def pipeline_seconds(workload: Workload, microbatches: int) -> float:
+    """A micro-batch has its share of a layer's work, but reads all of its weights."""
+    share = -(-workload.examples // microbatches) / workload.examples
+    part = dataclasses.replace(
+        workload, state_bytes=int(share * workload.state_bytes), flops=int(share * workload.flops)
+    )
+    return prices(part).of(pipeline_pass(workload.depth, workload.devices, microbatches))
+
+
+def mostly_waits(workload: Workload) -> bool:
+    """Whether an accelerator spends a step on launching it rather than on its work."""
+    price = prices(workload)
+    return price.evaluation < price.dependent / 2
 
 
 def gains_by_splitting(workload: Workload) -> bool:
@@ -109,8 +99,7 @@ def gains_by_splitting(workload: Workload) -> bool:
         fits = workload.calls_library or workload.traffic > _TINY_TRAFFIC
         fits &= workload.traffic <= _MOST_TRAFFIC_TO_SPLIT
     else:
-        prices = ACCELERATOR.prices(workload)
-        fits = prices.evaluation < prices.dependent / 2
+        fits = mostly_waits(workload)
     is_long = workload.depth >= _FEWEST_STEPS_TO_SPLIT
     return fits and is_long and workload.is_recurrence and workload.batchable
 

@@ -122,8 +122,7 @@ def _vectorizes(method: Method, workload: Workload, iterates: bool) -> bool:
         # Here a loop stays in cache, while vmap does not, and makes convolutions grouped ones.
         return workload.state_bytes <= _NARROW_STATE_BYTES and iterates
     # Batching repeats the forward steps, which is free only while the device mostly waits.
-    prices = cost.machine(workload.platform).prices(workload)
-    return prices.evaluation < prices.dependent / 2
+    return cost.mostly_waits(workload)
 
 
 def _stride(methods: tuple[Method, Method], intervals: set[int], workload: Workload) -> int:

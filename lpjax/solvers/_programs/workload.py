@@ -44,6 +44,7 @@ class Workload:
     traffic: int = 0  # the bytes of all the values that it makes
     calls_library: bool = False  # which keeps a loop from being one kernel
     batchable: bool = False  # many steps at once cost no more than one after another
+    device_kind: str = ""
 
     @property
     def is_recurrence(self) -> bool:
@@ -52,7 +53,7 @@ class Workload:
         return has_small_inputs and self.own_matrix_bytes <= self.shared_bytes
 
     @staticmethod
-    def of(body: Body, depth: int, platform: str, devices: int) -> "Workload":
+    def of(body: Body, depth: int, platform: str, device_kind: str, devices: int) -> "Workload":
         shared, state, xs = body.input_types
         equations = list(jaxprs.equations(body.jaxpr))
         used = [equation.primitive.name for equation in equations]
@@ -60,6 +61,7 @@ class Workload:
         return Workload(
             depth=depth,
             platform=platform,
+            device_kind=device_kind,
             devices=devices,
             state_bytes=size_in_bytes(state),
             weight_bytes=size_in_bytes(xs),
