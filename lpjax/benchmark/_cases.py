@@ -69,12 +69,13 @@ def accelerator_cases() -> list[Case]:
         "MGRIT, factor 8": MGRIT(8, rtol=1e-5),
         "MGRIT, factor 16": MGRIT(16, rtol=1e-5),
     }
-    # Serial training of the deepest networks would take most of the benchmark's time.
+    unrolls = 1, 8, 32
     return [
-        Case("narrow", NARROW, solvers),
-        Case("small", Network(4096, (32, 32)), solvers),
-        Case("deep", Network(65536, (8, 16), trainer=MGRIT(16, rtol=1e-3)), solvers),
-        Case("wide", Network(1024, (256, 256)), solvers),
+        Case("narrow", NARROW, solvers, unrolls),
+        Case("small", Network(4096, (32, 32)), solvers, unrolls),
+        Case("deep-narrow", Network(65536, (1, 8), trainer=Auto()), solvers, unrolls),
+        Case("deep", Network(65536, (8, 16), trainer=Auto()), solvers, unrolls),
+        Case("wide", Network(1024, (256, 256)), solvers, unrolls, trained=False),
     ]
 
 

@@ -3,15 +3,17 @@
 from lpjax.solvers._api.measures import relative_error, timed
 from lpjax.solvers._api.posing import WithOutputs
 from lpjax.solvers._api.trials import Trials
+from lpjax.solvers._core.trips import counting_trips
 from lpjax.solvers._planning.cost import Tally, core_count, mgrit_pass, serial_pass
-from lpjax.solvers._planning.machines import machine, planning_for
+from lpjax.solvers._planning.machines import H100, planning_for
 
 __all__ = [
+    "H100",
     "Tally",
     "Trials",
     "WithOutputs",
     "core_count",
-    "machine",
+    "counting_trips",
     "mgrit_pass",
     "planning_for",
     "relative_error",

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from lpjax.solvers._core.chain import Chain
+from lpjax.solvers._core.trips import while_loop
 from lpjax.solvers._programs import jaxprs
 from lpjax.solvers._programs.body import Results
 from lpjax.solvers._programs.stages import Stages
@@ -96,7 +97,11 @@ class Blocks:
             ]
             return Results(states, ys, add(carry.sums, sums))
 
-        return lax.fori_loop(0, count, advance, Results(states, ys, self.blank()[1]))
+        start = Results(states, ys, self.blank()[1])
+        if isinstance(count, int):
+            return lax.fori_loop(0, count, advance, start)
+        unfinished, step = lambda x: x[0] < count, lambda x: (x[0] + 1, advance(*x))
+        return while_loop(chain.loop, "blocks", unfinished, step, (jnp.zeros_like(count), start))[1]
 
     def _block(self, steps: int, real: Array | bool, states: Leaves, xs: Leaves) -> Results:
         """Its `xs` and `ys` have a row for each lane of each step."""

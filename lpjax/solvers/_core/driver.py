@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from lpjax._varying import vary, varying_axes
 from lpjax.solvers._core.blocks import Blocks
@@ -19,6 +19,7 @@ from lpjax.solvers._core.residual import real_points, residual
 from lpjax.solvers._core.status import Progress, Report, Status
 from lpjax.solvers._core.stopping import Iteration, for_members
 from lpjax.solvers._core.sweep import last_sweep, solve_serially
+from lpjax.solvers._core.trips import while_loop
 from lpjax.solvers._programs.body import Results
 from lpjax.solvers._trees import Leaves, add, flipped, indices, row, select, select_rows, zeros_like
 
@@ -77,7 +78,7 @@ def _by_rejoining(iteration: Iteration, chain: Chain, iterate: Iterate) -> Outpu
     else:
         device, interval = divmod((chain.depth - 1) // chain.spacing, chain.intervals)
         results = Results(ring.only_at(device, row(points, interval)), ys, sums)
-        results = _unless(is_kept, lambda _, old: solve_serially(chain, old.ys), results)
+        results = _unless(chain, is_kept, lambda _, old: solve_serially(chain, old.ys), results)
     if solver.on_failure == "raise":
         results, progress = _raise_unless_converged(chain, results, progress)
     return _reported(chain, results, points, progress)
@@ -93,7 +94,7 @@ def _finish_serially(chain: Chain, points: Leaves, converged: Array) -> Leaves:
     def exact(_: Array, points: Leaves) -> Leaves:
         return for_members(~converged, chain.in_order(chain.cross), points, axis=1)
 
-    return _unless(converged.all(), exact, points)
+    return _unless(chain, converged.all(), exact, points)
 
 
 def _raise_unless_converged(chain: Chain, found: T, progress: Progress) -> tuple[T, Progress]:
@@ -117,17 +118,19 @@ def _raise_unless_converged(chain: Chain, found: T, progress: Progress) -> tuple
         passed = jax.pure_callback(complain, flag, *facts, vmap_method="sequential")
         return vary(passed, varying_axes(converged))
 
-    passed = _unless(progress.converged.all(), check, progress.converged.all())
+    passed = _unless(chain, progress.converged.all(), check, progress.converged.all())
     # Every result depends on the check, so that the compiler cannot drop it.
     return select(passed, (found, progress), zeros_like((found, progress)))
 
 
-def _unless(converged: Array, recover: Callable[[Array, Any], Any], value: Any) -> Any:
+def _unless(
+    chain: Chain, converged: Array, recover: Callable[[Array, Any], Any], value: Any
+) -> Any:
     # A loop of zero or one trips: under vmap, a `cond` would run the recovery every time.
     def once(carry: tuple[Array, Any]) -> tuple[Array, Any]:
         return jnp.ones_like(carry[0]), recover(*carry)
 
-    return lax.while_loop(lambda carry: ~carry[0], once, (converged, value))[1]
+    return while_loop(chain.loop, "fallback", lambda carry: ~carry[0], once, (converged, value))[1]
 
 
 def _lagged(chain: Chain, gradients: Leaves, earlier: Leaves) -> Leaves:

@@ -9,7 +9,7 @@ import functools
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from lpjax.solvers._core.blocks import Blocks
 from lpjax.solvers._core.chain import agreeing_axes, left_ends
@@ -17,6 +17,7 @@ from lpjax.solvers._core.interface import Iterate
 from lpjax.solvers._core.residual import jumps, reach
 from lpjax.solvers._core.status import Progress
 from lpjax.solvers._core.stopping import Iteration, Record, for_members
+from lpjax.solvers._core.trips import while_loop
 from lpjax.solvers._devices.ring import largest
 from lpjax.solvers._programs.body import Results
 from lpjax.solvers._programs.workload import size_in_bytes
@@ -90,7 +91,7 @@ def sweep_until_joined(
     unknown = jnp.zeros_like(iteration.measure(iterate.points, iterate.points))
     progress = iteration.progress(-1, unknown, False)
     start = _Round(iterate, path, progress, iteration.no_record(progress))
-    _, path, progress, _ = lax.while_loop(unfinished, next_round, start)
+    _, path, progress, _ = while_loop(chain.loop, "iterations", unfinished, next_round, start)
     sums = functools.reduce(add, (row(path.sums, segment) for segment in range(segments)))
     return Results(path.ends, path.ys, sums), progress
 
@@ -121,7 +122,9 @@ def _sweep(
 
     gap = measure(starts, row(path.marks, 0), starts)
     start = _Sweep(jnp.int32(0), starts, path, jnp.full_like(gap, jnp.inf), ~is_first & (gap == 0))
-    segment, states, path, gap, _ = lax.while_loop(is_apart, next_segment, start)
+    segment, states, path, gap, _ = while_loop(
+        chain.loop, "segments", is_apart, next_segment, start
+    )
     is_whole = segment == segments
     left_over = jnp.where(is_whole | (segment == 0), 0, gap / share)
     left_over = largest(jnp.sqrt(chain.ring.sum(left_over**2)), agreeing_axes(chain.loop))

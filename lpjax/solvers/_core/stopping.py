@@ -12,6 +12,7 @@ from lpjax.solvers._core.chain import Chain
 from lpjax.solvers._core.interface import Iterate, Iterative
 from lpjax.solvers._core.residual import RELATIVE_NORMS, residual, rounding_level
 from lpjax.solvers._core.status import Progress, Status
+from lpjax.solvers._core.trips import while_loop
 from lpjax.solvers._trees import Leaves, PyTree, indices, precision
 
 # A step's own rounding can be this much larger than that of one addition.
@@ -74,7 +75,9 @@ class Iteration:
             0, first, first == 0 if is_strict else self.is_met(first, first, False)
         )
         carry = _Carry(iterate, ends, progress, self.no_record(progress))
-        carry = _while(lambda carry: self.goes_on(carry.progress, carry.record), advance, carry)
+        carry = self._while(
+            lambda carry: self.goes_on(carry.progress, carry.record), advance, carry
+        )
         return carry.iterate.points, carry.progress
 
     def no_record(self, progress: Progress) -> Record:
@@ -121,7 +124,7 @@ class Iteration:
         size = jnp.full_like(self.measure(iterate.points, iterate.points), unmeasured())
         carry = _Carry(iterate, iterate.points, self.progress(0, size, False))
         if self.solver.max_iterations:
-            carry = _while(unfinished, advance, carry)
+            carry = self._while(unfinished, advance, carry)
         return carry.iterate.points, carry.other, carry.progress
 
     def run_all(self, iterate: Iterate) -> tuple[Leaves, Array]:
@@ -186,18 +189,26 @@ class Iteration:
         history = jnp.where(is_last, size[..., None], progress.residuals)
         return progress._replace(residual=size, residuals=history)
 
+    def _while(
+        self,
+        unfinished: Callable[[_Carry], Array],
+        advance: Callable[[_Carry], _Carry],
+        carry: _Carry,
+    ) -> _Carry:
+        """A loop in which members that have finished keep their results."""
 
-def _while(
-    unfinished: Callable[[_Carry], Array], advance: Callable[[_Carry], _Carry], carry: _Carry
-) -> _Carry:
-    """A loop in which members that have finished keep their results."""
+        def advance_unfinished(old: _Carry) -> _Carry:
+            new, busy = advance(old), unfinished(old)
+            states = (new.iterate.points, new.other), (old.iterate.points, old.other)
+            points, other = for_members(busy, *states, axis=1)
+            return _Carry(
+                new.iterate._replace(points=points), other, *for_members(busy, new[2:], old[2:])
+            )
 
-    def advance_unfinished(old: _Carry) -> _Carry:
-        new, busy = advance(old), unfinished(old)
-        states = (new.iterate.points, new.other), (old.iterate.points, old.other)
-        points, other = for_members(busy, *states, axis=1)
-        return _Carry(
-            new.iterate._replace(points=points), other, *for_members(busy, new[2:], old[2:])
+        return while_loop(
+            self.chain.loop,
+            "iterations",
+            lambda carry: unfinished(carry).any(),
+            advance_unfinished,
+            carry,
         )
-
-    return lax.while_loop(lambda carry: unfinished(carry).any(), advance_unfinished, carry)

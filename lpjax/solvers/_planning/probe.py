@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from lpjax.solvers._core.chain import Chain, repeat
 from lpjax.solvers._core.status import Status
+from lpjax.solvers._core.trips import while_loop
 from lpjax.solvers._methods.chunks import Chunks
 from lpjax.solvers._trees import Leaves, indices, is_continuous, repeated, select
 
@@ -78,7 +79,8 @@ def forgets(chain: Chain) -> Array:
     start = _Probe(jnp.int32(0), states, _gaps(states), _gaps(states))
     # If the probe is shorter than a chunk, its gaps are taken to go on shrinking as they have.
     share_of_chunk = min((most_looks - 1) * _STEPS_BETWEEN_LOOKS / chain.spacing, 1)
-    return has_shrunk(lax.while_loop(is_undecided, next_look, start), _FORGOTTEN**share_of_chunk)
+    probe = while_loop(chain.loop, "probe", is_undecided, next_look, start)
+    return has_shrunk(probe, _FORGOTTEN**share_of_chunk)
 
 
 def _gaps(states: Leaves) -> Leaves:
