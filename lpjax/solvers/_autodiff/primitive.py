@@ -17,6 +17,7 @@ from lpjax.solvers._methods.run import blank_outputs, run_as_planned, run_plainl
 from lpjax.solvers._programs import jaxprs
 from lpjax.solvers._programs.caching import call_compiled
 from lpjax.solvers._trees import Leaves
+from lpjax.solvers._tuning.accelerator import in_full_precision, with_accelerator_kernels
 from lpjax.solvers._tuning.cpu import with_cpu_kernels
 
 OnLeaves = Callable[..., Leaves]
@@ -86,7 +87,11 @@ def run_loop(loop: Loop, inputs: Inputs) -> Outputs:
 
 def _implementation(platform: str | None, *leaves: Array, call: Call, **_: Any) -> Leaves:
     function = call.by(run_as_planned)
-    return with_cpu_kernels(function, *leaves) if platform == "cpu" else function(*leaves)
+    if platform == "cpu":
+        return with_cpu_kernels(function, *leaves)
+    if call.loop.plan.spacing or call.loop.plan.split:
+        function = functools.partial(in_full_precision, function)
+    return with_accelerator_kernels(function, *leaves)
 
 
 def _eager(*leaves: Array, call: Call, **_: Any) -> Leaves:

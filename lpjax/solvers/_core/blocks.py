@@ -115,11 +115,13 @@ class Blocks:
             return select(True if is_real is None else is_real, after, state), kept
 
         given = early[: len(core.inputs.xs)], None if real is True else real
-        in_order = functools.partial(lax.scan, length=steps)
+        in_order, asked = functools.partial(lax.scan, length=steps), self.chain.loop.unroll
         if self.lanes == 1:
-            state, kept = in_order(step, row(states, 0), given, unroll=self.chain.loop.unroll)
+            unroll = self.chain.unroll if asked == 1 and asked is not True else asked
+            state, kept = in_order(step, row(states, 0), given, unroll=unroll)
             states = repeated(state, 1)
         else:
-            states, kept = in_order(jax.vmap(step), states, split_leading(given, steps))
+            given = split_leading(given, steps)
+            states, kept = in_order(jax.vmap(step), states, given, unroll=self.chain.unroll)
             kept = merge_leading(kept)
         return Results(states, *self._after(shared, [*xs, *early, *kept], real, count))

@@ -32,13 +32,6 @@ from lpjax.solvers._trees import (
 Advance = Callable[[Index, Leaves], Leaves]
 
 
-def repeat(advance: Advance, first: Index, count: int, state: Leaves) -> Leaves:
-    """Take `count` steps from step `first` on."""
-    if count <= 1:
-        return advance(first, state) if count else state
-    return lax.fori_loop(0, count, lambda j, u: advance(first + jnp.int32(j), u), state)
-
-
 class Chain:
     """The steps that an `Iterative` solver is given. A state is a flat list of arrays.
 
@@ -69,6 +62,7 @@ class Chain:
         self.batch = (*loop.members, loop.examples) if loop.examples > 1 else loop.members
         is_plain = loop.stride == loop.microbatches == 1
         self.splits = loop.plan.split and is_plain and hazards.batchable and not self.guarded
+        self.unroll = 1 if self.guarded or not is_plain else loop.plan.unroll
         self.apply = loop.body.bind(self.shared)
         self._advance = loop.body.state_only().bind(self.shared) if not self.guarded else self.apply
 
@@ -83,7 +77,7 @@ class Chain:
 
     def cross(self, interval: Index, state: Leaves) -> Leaves:
         """The state after all the steps of one interval."""
-        return repeat(self.step, interval * self.spacing, self.spacing, state)
+        return self.repeat(self.step, interval * self.spacing, self.spacing, state)
 
     def relax(self, points: Leaves) -> Leaves:
         """The state that each interval ends at, if it starts from the point before it."""
@@ -111,6 +105,14 @@ class Chain:
     # What follows serves lpjax's own methods.
 
     run_length = 1  # the steps in each `run`
+
+    def repeat(self, advance: Advance, first: Index, count: int, state: Leaves) -> Leaves:
+        """Take `count` steps from step `first` on."""
+        if count <= 1:
+            return advance(first, state) if count else state
+        return lax.fori_loop(
+            0, count, lambda j, u: advance(first + jnp.int32(j), u), state, unroll=self.unroll
+        )
 
     def runs(self) -> Leaves:
         """The inputs of the last sweep, with a row for each run."""

@@ -27,6 +27,9 @@ class Pass:
         status: its outcome if it does not iterate.
         split: sweep in blocks, with only the sequential part of the body in the inner loop.
         why: what `Auto` chose and why, in words.
+        for_cpu: whether it was planned for a CPU, or for an accelerator.
+        unroll: the most steps in one trip of a loop. An accelerator is handed a trip at a time.
+        in_one_block: a split pass does the work before and after its loop for all steps at once.
     """
 
     method: Method
@@ -35,6 +38,9 @@ class Pass:
     status: Status = Status.EXACT
     split: bool = False
     why: str = ""
+    for_cpu: bool = True
+    unroll: int = 1
+    in_one_block: bool = False
 
     def in_order(self) -> Pass:
         return dataclasses.replace(self, vectorize=False, spacing=0)

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import lax
 
-from lpjax.solvers._core.chain import Chain, repeat
+from lpjax.solvers._core.chain import Chain
 from lpjax.solvers._core.loop import Loop
 from lpjax.solvers._programs.body import Operands, Results
 from lpjax.solvers._trees import (
@@ -73,7 +73,7 @@ class ReplayingChain(Chain):
             xs = row(runs, self.first_row(j, self.run_length) // self.run_length)
             return self.run(j, u, xs).state
 
-        return repeat(advance, interval * count, count, state)
+        return self.repeat(advance, interval * count, count, state)
 
     def runs(self) -> Leaves:
         weights, kept, cotangents = cut(self.xs, *self._counts)

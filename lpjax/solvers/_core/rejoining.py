@@ -78,10 +78,9 @@ def sweep_until_joined(
         iterate = select(is_first, last.iterate, iteration.improve(last.iterate, last.path.ends))
         starts = left_ends(chain.incoming(iterate.points), iterate.points)
         path, left_over = _sweep(iteration, blocks, last.path, starts, is_first)
-        seams = iteration.measure(iterate.points, path.ends, reach(chain, path.ends))
-        progress, record = iteration.judge(last.progress, last.record, seams, seams)
+        progress, record = iteration.judge(last.progress, last.record, iterate.points, path.ends)
         # A join was judged when it was made, so it only adds to the residual that is reported.
-        progress = iteration.with_residual(progress, jnp.hypot(seams, left_over))
+        progress = iteration.with_residual(progress, jnp.hypot(progress.residual, left_over))
         # The sweeps that other members need go on to improve those that have finished.
         new, old = (progress, record), (last.progress, last.record)
         return _Round(iterate, path, *for_members(~last.progress.converged, new, old))

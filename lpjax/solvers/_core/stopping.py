@@ -10,7 +10,8 @@ from jax import Array, lax
 from lpjax._varying import vary, varying_axes
 from lpjax.solvers._core.chain import Chain
 from lpjax.solvers._core.interface import Iterate, Iterative
-from lpjax.solvers._core.residual import RELATIVE_NORMS, residual, rounding_level
+from lpjax.solvers._core.noise import coarsest_rounding, without_noise
+from lpjax.solvers._core.residual import RELATIVE_NORMS, reach, residual, rounding_level
 from lpjax.solvers._core.status import Progress, Status
 from lpjax.solvers._core.trips import while_loop
 from lpjax.solvers._trees import Leaves, PyTree, indices, precision
@@ -55,6 +56,10 @@ class Iteration:
         useful, self._break_even = solver._useful_iterations(self.prepared)
         self._limit = min(solver.max_iterations, useful)
         self._steep_fall = precision(chain.start) ** 0.5
+        seeks_floor = solver.rtol is None and solver._norm() in RELATIVE_NORMS
+        self._rounding = coarsest_rounding(chain.loop.body) if seeks_floor else 0
+        # A chain that forgets its start forgets its rounding too.
+        self._forgets = solver.rejoins and (chain.splits or chain.loop.plan.in_one_block)
 
     def check_after(self, iterate: Iterate) -> tuple[Leaves, Progress]:
         """Iterate until the points pass. The sweep that checks them begins the next iteration."""
@@ -62,8 +67,8 @@ class Iteration:
         def advance(carry: _Carry) -> _Carry:
             iterate = self.improve(*self._smooth(carry.iterate, carry.other))
             ends = self.chain.relax(iterate.points)
-            size = self.measure(iterate.points, ends)
-            return _Carry(iterate, ends, *self.judge(carry.progress, carry.record, size, first))
+            judged = self.judge(carry.progress, carry.record, iterate.points, ends, first)
+            return _Carry(iterate, ends, *judged)
 
         ends = self.chain.relax(iterate.points)
         first = self.measure(iterate.points, ends)
@@ -91,15 +96,28 @@ class Iteration:
         return ~progress.converged & (done < self._limit) & ~hopeless
 
     def judge(
-        self, progress: Progress, record: Record, size: Array, first: Array
+        self, progress: Progress, record: Record, points: Leaves, ends: Leaves, first: Any = None
     ) -> tuple[Progress, Record]:
-        """The progress after an iteration that left a residual of this size."""
+        """The progress after an iteration that left these points. `first` is its first residual."""
+        scales = [reach(self.chain, ends)] if self._forgets else []
+        size = self.measure(points, ends, *scales)
         (best, stalls), halved = record, size < record[0] / 2
         # After a fall as steep as that of a direct solve, what is left is rounding too.
         is_direct = size < jnp.nan_to_num(progress.residual, posinf=0) * self._steep_fall
         settled = ~halved | is_direct | (progress.iterations + 1 == self._limit)
-        progress = self._advanced(progress, size, self.is_met(size, first, settled))
+        excess = self._excess(size, settled, points, ends, *scales)
+        met = self.is_met(excess, size if first is None else first, settled)
+        progress = self._advanced(progress, size, met)
         return progress, (jnp.where(halved, size, best), jnp.where(halved, 0, stalls + 1))
+
+    def _excess(
+        self, size: Array, settled: Array, points: Leaves, ends: Leaves, *scales: Leaves
+    ) -> Array:
+        """The residual, less the step's own noise once it no longer falls."""
+        if self._rounding <= precision(self.chain.start):
+            return size
+        ends = without_noise(self.chain, self._rounding, points, ends)
+        return jnp.where(settled, self.measure(points, ends, *scales), size)
 
     def check_during(self, iterate: Iterate) -> tuple[Leaves, Leaves, Progress]:
         """Iterate until smoothing leaves a small residual, and finish that iteration.
@@ -117,7 +135,8 @@ class Iteration:
             iterate, ends = self._smooth(carry.iterate, self.chain.relax(carry.iterate.points))
             size = self.measure(iterate.points, ends)
             first = jnp.where(done == 0, size, history[..., 0])
-            met = self.is_met(size, first, (done > 0) & (size >= previous / 2))
+            settled = (done > 0) & (size >= previous / 2)
+            met = self.is_met(self._excess(size, settled, iterate.points, ends), first, settled)
             progress = self._advanced(carry.progress, size, met)
             return _Carry(self.improve(iterate, ends), iterate.points, progress)
 
@@ -165,8 +184,8 @@ class Iteration:
             return size <= rtol
         # Working precision: the rounding level, or near it and no longer falling.
         floor = rounding_level(self.chain) * jnp.where(stalled, _ROUNDING_ALLOWANCE, 1)
-        if self.solver.rejoins and self.chain.splits:
-            floor /= _ROUNDING_ALLOWANCE  # A chain that forgets its start forgets its rounding too.
+        if self._forgets:
+            floor /= _ROUNDING_ALLOWANCE
         return size <= jnp.minimum(floor, _LOOSEST_DEFAULT)
 
     def _smooth(self, iterate: Iterate, ends: Leaves) -> tuple[Iterate, Leaves]:

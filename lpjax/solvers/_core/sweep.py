@@ -58,7 +58,7 @@ def last_sweep(chain: Chain, incoming: Leaves, points: Leaves | None = None) -> 
     if points and chain.splits and chain.vectorize and loop.plan.spacing > 1:
         blocks, firsts = Blocks(chain, chain.intervals), indices(chain.intervals) * chain.spacing
         return blocks.across(firsts, chain.spacing, left_ends(incoming, points), blocks.blank()[0])
-    if loop.is_adjoint and chain.vectorize:
+    if loop.is_adjoint and chain.vectorize and not loop.plan.in_one_block:
         # The loop holds only what is sequential, and the gradients are formed at once afterwards.
         def note_state(i: Index, state: Leaves, _: Leaves) -> Results:
             return Results(chain.step(i, state), state, [])
@@ -80,6 +80,8 @@ def _unroll(chain: Chain) -> int | bool:
     is_plain = not chain.guarded and chain.run_length == 1
     if loop.unroll != 1 or loop.unroll is True or not is_plain:
         return loop.unroll
+    if not loop.plan.for_cpu:
+        return chain.unroll
     if chain.length < _FEWEST_STEPS_TO_UNROLL:
         return 1
     body = loop.body.written_out
@@ -113,7 +115,7 @@ def _walk(
 
         def interval(i: Index, state: Leaves) -> PyTree:
             steps = i * per_interval + flipped(indices(per_interval), backward)
-            return lax.scan(advance_at, (state, []), steps, reverse=backward)
+            return lax.scan(advance_at, (state, []), steps, reverse=backward, unroll=chain.unroll)
 
         lefts = flipped((indices(chain.intervals), left_ends(incoming, points)), backward)
         (ends, _), ys = jax.vmap(interval)(*lefts)

@@ -5,7 +5,7 @@ import dataclasses
 from jax.sharding import Mesh
 
 from lpjax.solvers._core import options
-from lpjax.solvers._core.chain import Chain, repeat
+from lpjax.solvers._core.chain import Chain
 from lpjax.solvers._core.interface import Iterate, Iterative
 from lpjax.solvers._trees import Index, Leaves, repeated
 
@@ -63,7 +63,8 @@ class Chunks(Iterative):
         steps = min(self.overlap, chain.spacing)
 
         def run_up(i: Index, _: Leaves) -> Leaves:
-            return repeat(chain.step, (i + 1) * chain.spacing - steps, steps, chain.typical_state)
+            first = (i + 1) * chain.spacing - steps
+            return chain.repeat(chain.step, first, steps, chain.typical_state)
 
         return Iterate(chain.each_interval(run_up, points))
 

@@ -13,11 +13,13 @@ from jax.sharding import Mesh
 from lpjax.solvers._core import options
 from lpjax.solvers._core.chain import Chain, left_ends
 from lpjax.solvers._core.interface import Iterate, Iterative
+from lpjax.solvers._core.residual import real_points
 from lpjax.solvers._core.status import Status
 from lpjax.solvers._trees import Leaves, indices, is_continuous, pick, put, repeated, row, select
 
-_BLOCK_BYTES = 2**24  # of Jacobians at one time
-_LONGEST_BLOCK = 4096  # The time to compile an associative scan grows with its length.
+# The most bytes of Jacobians at one time, and the most steps. The time to compile an associative
+# scan grows with its length, but an accelerator pays for the kernels of every block.
+_BLOCK_ON_CPU, _BLOCK_ELSEWHERE = (2**24, 4096), (2**28, 2**16)
 _WIDEST_DENSE = 1024
 _MOST_PROBES = 16  # of a diagonal
 
@@ -94,17 +96,19 @@ class Newton(Iterative):
 
         def misfit(candidate: Array) -> Array:
             jumps = jax.vmap(vectors.of)(chain.relax(as_points(candidate))) - candidate
-            real = jnp.reshape(chain.is_real(indices(len(old))), (-1, 1, 1))
+            real = jnp.reshape(real_points(chain), (-1, 1, 1))
             return abs(jumps).sum((0, 2), where=real & is_finite)[:, None]
 
-        full, cut_back = lax.map(misfit, jnp.stack([new, clipped]))
+        both = jnp.stack([new, clipped])
+        full, cut_back = lax.map(misfit, both, batch_size=None if chain.loop.plan.for_cpu else 2)
         return Iterate(as_points(jnp.where(full <= cut_back, new, clipped)))
 
     def _pushes(self, vectors: "_Vectors", lefts: Leaves, jumps: Array, change: Array) -> Array:
         """How far each end moves with its left state, if `change[i] = push[i] + jump[i]`."""
         count = len(jumps)
         size = jumps[0].nbytes * (vectors.width if self.jacobian == "dense" else _MOST_PROBES)
-        blocks = -(-count // min(max(_BLOCK_BYTES // size, 1), _LONGEST_BLOCK))
+        most_bytes, longest = _BLOCK_ON_CPU if vectors.chain.loop.plan.for_cpu else _BLOCK_ELSEWHERE
+        blocks = -(-count // min(max(most_bytes // size, 1), longest))
         # The last block is filled up with repeats, whose results are dropped.
         steps = jnp.minimum(indices(blocks * -(-count // blocks)), count - 1).reshape(blocks, -1)
 
@@ -117,11 +121,11 @@ class Newton(Iterative):
         return lax.scan(block, change, steps)[1].reshape(-1, *change.shape)[:count]
 
     def _slope(self, vectors: "_Vectors", i: Array, state: Leaves) -> Array:
-        """Each example's Jacobian of step `i`, or its diagonal."""
+        """Each example's Jacobian of interval `i`, or its diagonal."""
         at, width = vectors.of(state), vectors.width
 
         def step(x: Array) -> Array:
-            return vectors.of(vectors.chain.step(i, vectors.into(state, x)))
+            return vectors.of(vectors.chain.cross(i, vectors.into(state, x)))
 
         # In a wide diagonal, entries share a probe, and so take in some of their neighbours'.
         count = width if self.jacobian == "dense" else min(width, _MOST_PROBES)

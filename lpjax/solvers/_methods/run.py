@@ -1,5 +1,8 @@
 """Hands a loop to the method that its plan names."""
 
+import dataclasses
+
+import jax
 import jax.numpy as jnp
 
 from lpjax._varying import vary, varying_axes
@@ -12,9 +15,22 @@ from lpjax.solvers._core.residual import residual_dtype
 from lpjax.solvers._core.status import Progress, Report, Status
 from lpjax.solvers._core.sweep import solve_serially
 from lpjax.solvers._methods.pipeline.turns import take_turns
+from lpjax.solvers._programs import jaxprs
 from lpjax.solvers._programs.body import Operands, Results
 from lpjax.solvers._programs.peeling import peeled
-from lpjax.solvers._trees import Leaves, pick, put, repeated, zeros_like, zeros_of
+from lpjax.solvers._programs.stages import Stages
+from lpjax.solvers._programs.summing import Summation
+from lpjax.solvers._trees import (
+    Leaves,
+    flipped,
+    indices,
+    pick,
+    put,
+    repeated,
+    select_rows,
+    zeros_like,
+    zeros_of,
+)
 
 
 def run_as_planned(loop: Loop, inputs: Inputs) -> Outputs:
@@ -40,15 +56,34 @@ def _in_parts(loop: Loop, inputs: Inputs) -> Outputs:
         operands = Operands(shared, pick(start, mask), xs[: len(body.inputs.xs)] + stacks)
         if is_main:
             guess = inputs.guess and pick(inputs.guess, mask)
-            results, report = _as_one(loop.replace(body=part), Inputs(operands, guess))
+            results, report = _in_stages(loop.replace(body=part), Inputs(operands, guess))
             if report and blank:
                 report = report._replace(points=put(blank.points, mask, report.points))
         else:
-            plan = Pass(loop.plan.method, vectorize=False, split=loop.plan.split)
-            results = solve_serially(chain_of(loop.replace(body=part, plan=plan), operands))
+            serial = loop.replace(body=part, plan=loop.plan.in_order())
+            results = _in_stages(serial, Inputs(operands)).results
         final = put(final, mask, results.state)
         stacks, sums = stacks + results.ys, sums + results.sums
     return Outputs(Results(final, [stacks[i] for i in places], sums), report)
+
+
+def _in_stages(loop: Loop, inputs: Inputs) -> Outputs:
+    """With one block, the solver gets only the core of the body, however often it sweeps."""
+    chain = chain_of(loop, inputs.operands)
+    if not (chain.splits and loop.plan.in_one_block):
+        return _as_one(loop, inputs)
+    once, before, core, after = Stages.of(loop.body)
+    shared = jaxprs.evaluate(once, *chain.shared[: len(once.invars)])
+    xs = chain.xs[: len(before.inputs.xs)]
+    early = jax.vmap(lambda xs: before(shared, [], xs).ys, axis_size=loop.length)(xs)
+    (state, kept, _), report = _as_one(
+        loop.replace(body=core, plan=dataclasses.replace(loop.plan, split=False)),
+        Inputs(Operands(shared, chain.start, early[: len(core.inputs.xs)]), inputs.guess),
+    )
+    real = chain.is_real(flipped(indices(loop.length), loop.ring.backward))
+    ys, sums = Summation(after)(shared, [*xs, *early, *kept], real, loop.length)
+    ys = select_rows(real, ys, zeros_of(after.output_types.ys))
+    return Outputs(Results(state, ys, sums), report)
 
 
 def _as_one(loop: Loop, inputs: Inputs) -> Outputs:

@@ -29,6 +29,11 @@ _SHALLOW = 16
 # A state this small fills a vector register only together with those of other intervals.
 _NARROW_STATE_BYTES = 32
 
+# These are for accelerators, and come from counting what XLA compiles.
+_LARGEST_BLOCK_BYTES = 2**30  # of all the values that its steps make; most are fused away
+_FEWEST_STEPS_TO_UNROLL = 256
+_LONGEST_TRIP = 32
+
 
 @dataclasses.dataclass(frozen=True)
 class Layout:
@@ -72,8 +77,10 @@ def lay_out(
     takes_any_length = all(splits) and all(
         m.rejoins or not f for m, f in zip(methods, factors, strict=True)
     )
+    for_cpu, in_one_block = workload.platform == "cpu", _fits_in_one_block(workload)
     if (
         takes_any_length
+        and not in_one_block
         and workload.devices == stride == 1
         and max(intervals, default=1) <= workload.depth
     ):
@@ -91,7 +98,9 @@ def lay_out(
             status = obstacle
         vectorize = _vectorizes(method, workload, bool(factors))
         why = "" if asked is method or obstacle else reason_for(method, split, workload)
-        return Pass(method, vectorize, factors[0] if factors else 0, status, split, why)
+        spacing, unroll = factors[0] if factors else 0, _unroll(workload)
+        tuning = for_cpu, unroll, split and in_one_block
+        return Pass(method, vectorize, spacing, status, split, why, *tuning)
 
     forward, backward = map(plan, (solver, adjoint), methods, factors, splits)
     if stride > 1:
@@ -113,6 +122,19 @@ def _splits(method: Method, workload: Workload) -> bool:
     if method.split is not None:
         return method.split
     return not method.recompute and cost.gains_by_splitting(workload)
+
+
+def _fits_in_one_block(workload: Workload) -> bool:
+    """A CPU wants blocks that stay in cache, and an accelerator as few kernels as can be."""
+    size = workload.traffic * workload.depth // workload.devices
+    return workload.platform != "cpu" and size <= _LARGEST_BLOCK_BYTES
+
+
+def _unroll(workload: Workload) -> int:
+    is_worth_it = workload.depth >= _FEWEST_STEPS_TO_UNROLL and workload.batchable
+    if workload.platform == "cpu" or not (is_worth_it and cost.mostly_waits(workload)):
+        return 1
+    return _LONGEST_TRIP
 
 
 def _vectorizes(method: Method, workload: Workload, iterates: bool) -> bool:

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from lpjax.solvers._core.chain import Chain, repeat
+from lpjax.solvers._core.chain import Chain
 from lpjax.solvers._core.status import Status
 from lpjax.solvers._core.trips import while_loop
 from lpjax.solvers._methods.chunks import Chunks
@@ -61,7 +61,7 @@ def forgets(chain: Chain) -> Array:
 
     def next_look(probe: _Probe) -> _Probe:
         steps = firsts + probe.looks * _STEPS_BETWEEN_LOOKS
-        states = repeat(jax.vmap(chain.step), steps, _STEPS_BETWEEN_LOOKS, probe.states)
+        states = chain.repeat(jax.vmap(chain.step), steps, _STEPS_BETWEEN_LOOKS, probe.states)
         restarted = list(map(with_second_start, states, chain.typical_state))
         states = select(probe.looks == 0, restarted, states)
         gaps = _gaps(states)

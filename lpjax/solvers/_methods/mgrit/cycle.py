@@ -15,7 +15,7 @@ from collections.abc import Callable
 import jax.numpy as jnp
 from jax import Array, lax
 
-from lpjax.solvers._core.chain import Advance, Chain, repeat
+from lpjax.solvers._core.chain import Advance, Chain
 from lpjax.solvers._core.interface import Iterate
 from lpjax.solvers._trees import (
     Index,
@@ -45,6 +45,7 @@ class Level:
     c_relaxations: int
     c_weight: float
     keeps_images: bool
+    unroll: int
 
     def forced(self, forcing: Leaves | None) -> Advance:
         return lambda i, state: add(self.step(i, state), row(forcing, i))
@@ -68,11 +69,11 @@ class Level:
                 state = select(place == self.factor - 1, row(points, interval), state)
             return state, (state, image)
 
-        return lax.scan(advance, state, steps)[1]
+        return lax.scan(advance, state, steps, unroll=self.unroll)[1]
 
     def relayed(self, chain: Chain, forcing: Leaves | None) -> tuple[Leaves, Leaves]:
         """A `Sweep` in which the devices take turns."""
-        incoming = chain.relay(lambda state: repeat(self.forced(forcing), 0, self.length, state))
+        incoming = chain.relay(lambda u: chain.repeat(self.forced(forcing), 0, self.length, u))
         states, images = self.trace(indices(self.length), incoming, forcing)
         # Adding again lets the compiler put the states where the forcing was, and saves an array.
         return add(images, forcing) if self.keeps_images else states, images
@@ -112,7 +113,9 @@ class Hierarchy:
         if level == 0:
             return self.chain.relax(points)
         factor, advance = self.levels[level].factor, self.levels[level].forced(forcing)
-        return self.chain.each_interval(lambda i, u: repeat(advance, i * factor, factor, u), points)
+        return self.chain.each_interval(
+            lambda i, state: self.chain.repeat(advance, i * factor, factor, state), points
+        )
 
     def smooth(
         self, points: Leaves, ends: Leaves, level: int = 0, forcing: Leaves | None = None

@@ -139,6 +139,7 @@ class MGRIT(Iterative):
                     self._c_relaxations(level),
                     at_level(self.c_weight, level),
                     self._keeps_images(level),
+                    chain.unroll,
                 )
             )
         sweep: Sweep | None = functools.partial(levels[-1].relayed, chain)
