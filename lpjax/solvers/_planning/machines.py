@@ -1,7 +1,6 @@
 """The device that a solve is planned for, and how fast it is."""
 
 import contextlib
-import contextvars
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -9,6 +8,7 @@ import jax
 from jax.sharding import Mesh
 
 from lpjax.solvers._core import options
+from lpjax.solvers._planning import calibration
 from lpjax.solvers._programs.workload import Workload
 
 
@@ -40,30 +40,39 @@ ACCELERATOR = Machine(1e-5, 2e13, 1e12, 2e-5, 5e10)
 H100 = Machine(1e-5, 6.7e13, 3.35e12, 2e-5, 4.5e11)
 TARGETS = {"cpu": Device("cpu"), "h100": Device("gpu", "h100")}
 
-_named: contextvars.ContextVar[Device | None] = contextvars.ContextVar("target", default=None)
+# Unlike a context variable, this keeps `jit` from reusing what it traced for another target.
+_named = jax.make_user_context(None)
 
 
 @contextlib.contextmanager
 def planning_for(target: str) -> Iterator[None]:
     """Solves that are traced in here are planned for one of `TARGETS`, wherever they run."""
-    token = _named.set(TARGETS[options.one_of("target", target, TARGETS)])
-    try:
+    with _named(TARGETS[options.one_of("target", target, TARGETS)]):
         yield
-    finally:
-        _named.reset(token)
 
 
 def is_named() -> bool:
-    return _named.get() is not None
+    return _named.value is not None
 
 
 def expected_device(mesh: Mesh | None) -> Device:
     """Where a solve that is being traced is likely to run."""
-    device = jax.devices()[0] if mesh is None else mesh.devices.flat[0]
-    return _named.get() or Device(device.platform, device.device_kind)
+    device = jax.default_device.value if mesh is None else mesh.devices.flat[0]
+    if device is None or isinstance(device, str):  # `jax.default_device` also takes a platform
+        device = jax.devices(device)[0]
+    return _named.value or Device(device.platform, device.device_kind)
 
 
 def machine(workload: Workload) -> Machine:
+    """Measured figures for an accelerator that is attached, and otherwise fixed ones."""
     if workload.platform == "cpu":
         return CPU
-    return H100 if workload.device_kind == "h100" else ACCELERATOR
+    fixed = H100 if workload.device_kind == "h100" else ACCELERATOR
+    return fixed._replace(**measured(workload))
+
+
+def measured(workload: Workload) -> calibration.Figures:
+    # The choices on a CPU were tuned by timing, with the fixed figures.
+    if workload.platform == "cpu":
+        return {}
+    return calibration.figures(workload.platform, workload.device_kind, workload.devices > 1)
