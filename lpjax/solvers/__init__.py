@@ -2,7 +2,7 @@
 
 from lpjax.solvers._api.auto import Auto
 from lpjax.solvers._api.gradient import Gradient, value_and_grad
-from lpjax.solvers._api.plan import Plan, plan
+from lpjax.solvers._api.plan import Plan, plan, plan_scan
 from lpjax.solvers._api.scan import scan, scan_with_report
 from lpjax.solvers._api.solution import Solution
 from lpjax.solvers._api.solve import solve
@@ -33,6 +33,7 @@ __all__ = [
     "Solver",
     "Status",
     "plan",
+    "plan_scan",
     "scan",
     "scan_with_report",
     "solve",

@@ -1,18 +1,24 @@
 """The default solver, which picks one of the others from a cost model."""
 
 import dataclasses
+from collections.abc import Callable, Iterator
+from typing import Any
 
 from jax.sharding import Mesh
-from jax.typing import ArrayLike
 
 from lpjax.solvers._api.posing import pose_solve
+from lpjax.solvers._api.problem import Problem
+from lpjax.solvers._api.shapes import inspected
 from lpjax.solvers._core import options
-from lpjax.solvers._core.interface import Method, Solver
+from lpjax.solvers._core.interface import Iterative, Method, Solver
+from lpjax.solvers._core.loop import Pass
 from lpjax.solvers._core.options import StepFunction
 from lpjax.solvers._core.status import Status
 from lpjax.solvers._methods.chunks import Chunks
 from lpjax.solvers._methods.mgrit.solver import MGRIT
+from lpjax.solvers._methods.newton import Newton
 from lpjax.solvers._planning.choice import CLEAR_GAIN, STAKE, best_cycles, best_pipeline, choose
+from lpjax.solvers._planning.machines import machine, measured
 from lpjax.solvers._programs.workload import Workload
 from lpjax.solvers._trees import PyTree
 
@@ -49,49 +55,122 @@ class Auto(Solver):
             raise ValueError("Auto needs an rtol above 0, or None for working precision.")
 
     def explain(
-        self, step: StepFunction, params: PyTree, u0: PyTree, *, t_final: ArrayLike | None = None
+        self,
+        step: StepFunction,
+        params: PyTree,
+        u0: PyTree,
+        *,
+        t_final: Any = None,
+        times: Any = None,
+        target: str | None = None,
     ) -> str:
-        """What `solve` would choose for these arguments, and why. Nothing is run."""
-        problem = pose_solve(step, params, u0, t_final=t_final, solver=self)
-        workload, backward = problem.workload, problem.layout.adjoint
-        best, stride = best_cycles(workload, self.rtol), problem.layout.stride
-        chosen = _describe(backward.method) if backward.spacing else "Serial"
-        if problem.layout.microbatches > 1:
-            chosen = f"Pipeline(microbatches={problem.layout.microbatches})"
-        lines = [
-            f"Auto chooses {chosen}.",
-            f"The work: {workload.depth:,} layers of {workload.flops:,} operations each, on a "
-            f"state of {workload.state_bytes:,} bytes, with {workload.devices} "
-            f"{workload.platform} device{'s' * (workload.devices > 1)}.",
-            f"The best cycles, {_describe(best.solver)}, would take {best.share:.2f} of the "
-            f"serial sweep's time for the {best.cycles} expected (modelled). They are chosen up "
-            f"to {STAKE:.2f}, which is all that is lost if they fail to converge.",
-            "The backward pass keeps "
-            + ("every state" if stride == 1 else f"one state in {stride}")
-            + ", and forms the weights' gradients "
-            + ("all at once." if backward.vectorize else "layer by layer."),
-        ]
-        if workload.devices > 1 and workload.examples > 1:
-            count, share = best_pipeline(workload)
-            lines.insert(
-                2,
-                f"The best pipeline, of {count} micro-batches, would take {share:.2f} of the "
-                f"serial sweep's time (modelled). It is chosen up to {CLEAR_GAIN:.2f}.",
-            )
-        elif workload.devices > 1:
-            reason = problem.coupling or "it holds one example"
-            lines.insert(2, f"A pipeline cannot split the batch: {reason}.")
-        if backward.split and backward.why:
-            lines.append(backward.why)
-        if backward.status > Status.NOT_FASTER:
-            lines.append(backward.status.reason)
-        return "\n".join(lines)
+        """What `solve` would choose for these arguments, and why. The step is only traced.
+
+        Args:
+            step, params, u0, t_final, times: as for `solve`. A `jax.ShapeDtypeStruct` may stand
+                for any array.
+            target: "h100" or "cpu", to answer for that device rather than the one at hand.
+        """
+
+        def look(params: PyTree, u0: PyTree, t_final: Any, times: Any) -> str:
+            problem = pose_solve(step, params, u0, t_final=t_final, times=times, solver=self)
+            return "\n".join(_explanation(problem, self.rtol))
+
+        return inspected(look, params, u0, t_final, times, target=target)
+
+    def explain_scan(
+        self,
+        f: Callable[[PyTree, PyTree], tuple[PyTree, PyTree]],
+        init: PyTree,
+        xs: PyTree = None,
+        length: int | None = None,
+        reverse: bool = False,
+        unroll: int | bool = 1,
+        *,
+        target: str | None = None,
+    ) -> str:
+        """`explain` for the arguments of `scan`."""
+        from lpjax.solvers._api.scan import pose_scan  # `scan` imports `Auto`, as its default.
+
+        def look(init: PyTree, xs: PyTree) -> str:
+            problem = pose_scan(f, init, xs, length, reverse, unroll, self, None)
+            if isinstance(problem, Problem):
+                return "\n".join(_explanation(problem, self.rtol))
+            problem.solve(None)  # `lax.scan` raises if the call is wrong.
+            return f"Auto chooses lax.scan.\n{problem.plan.status.reason}"
+
+        return inspected(look, init, xs, target=target)
 
     def _choose(self, workload: Workload) -> Method:
         return choose(workload, self.rtol)
 
 
+def _explanation(problem: Problem, rtol: float | None) -> Iterator[str]:
+    workload, layout = problem.workload, problem.layout
+    forward, backward = layout.forward, layout.adjoint
+    first, second = (_name_of(x, layout.microbatches) for x in (forward, backward))
+    yield f"Auto chooses {first}{f', and {second} for the backward pass' * (first != second)}."
+    yield (
+        f"The work: {workload.depth:,} {'layer' if problem.step.timed else 'step'}"
+        f"{'s' * (workload.depth > 1)} of {workload.flops:,} operations each, on a state of "
+        f"{workload.state_bytes:,} bytes, with {workload.devices} "
+        f"{workload.device_kind or workload.platform} device{'s' * (workload.devices > 1)}."
+    )
+    if workload.platform != "cpu":
+        figures = machine(workload)
+        yield (
+            f"The device's figures are {'measured' if measured(workload) else 'nominal'}: "
+            f"{figures.step_latency * 1e6:.3g} microseconds for a tiny step, "
+            f"{figures.flops / 1e12:.3g} TFLOP/s and {figures.bandwidth / 1e9:,.0f} GB/s."
+        )
+    if isinstance(forward.method, Iterative) and forward.spacing:
+        if type(forward.method).worth_trying is not Iterative.worth_trying:
+            yield "A probe of the values comes first, and may find that iterating will not pay."
+        yield (
+            f"The iterations needed depend on the values. After at most "
+            f"{forward.method.max_iterations}, the serial sweep takes over."
+        )
+    elif forward.status <= Status.NOT_FASTER:
+        yield from _rivals(problem, rtol)
+    yield (
+        "The backward pass keeps "
+        + ("every state" if layout.stride == 1 else f"one state in {layout.stride}")
+        + ", and forms the weights' gradients "
+        + ("all at once." if backward.vectorize else "layer by layer.")
+    )
+    yield from dict.fromkeys(x.why for x in (forward, backward) if x.why)
+    if forward.status > Status.NOT_FASTER:
+        yield forward.status.reason
+
+
+def _rivals(problem: Problem, rtol: float | None) -> Iterator[str]:
+    """What a solve that could iterate, and does not, was weighed against."""
+    workload = problem.workload
+    if workload.devices > 1 and workload.examples > 1:
+        count, share = best_pipeline(workload)
+        yield (
+            f"The best pipeline, of {count} micro-batches, would take {share:.2f} of the "
+            f"serial sweep's time (modelled). It is chosen up to {CLEAR_GAIN:.2f}."
+        )
+    elif workload.devices > 1:
+        yield f"A pipeline cannot split the batch: {problem.coupling or 'it holds one example'}."
+    best = best_cycles(workload, rtol)
+    yield (
+        f"The best cycles, {_describe(best.solver)}, would take {best.share:.2f} of the "
+        f"serial sweep's time for the {best.cycles} expected (modelled). They are chosen up "
+        f"to {STAKE:.2f}, which is all that is lost if they fail to converge."
+    )
+
+
+def _name_of(plan: Pass, microbatches: int) -> str:
+    if microbatches > 1:
+        return f"Pipeline(microbatches={microbatches})"
+    return _describe(plan.method) if plan.spacing else "Serial"
+
+
 def _describe(solver: Method) -> str:
     if isinstance(solver, MGRIT):
         return f"MGRIT(factor={solver.factor}, coarse={solver.coarse!r})"
+    if isinstance(solver, Newton):
+        return f"Newton(jacobian={solver.jacobian!r})"
     return f"Chunks({solver.count})" if isinstance(solver, Chunks) else type(solver).__name__

@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     from lpjax.solvers._api.solution import Solution
 
 _MOST_LEAVES = 4  # A larger tree is only counted.
-_MODELLED = "Modelled time of one gradient, and memory on each device"
 
 
 def solution_text(solution: Solution) -> str:
@@ -54,7 +53,7 @@ def plan_text(plan: Plan) -> str:
     lines = [f"{_measured(plan)} (forward, adjoint):"]
     lines += [f"  {rule:9}{count or 'not reached'}" for rule, count in plan.cycles.items()]
     lines += [
-        f"{_MODELLED}:",
+        f"{_modelled(plan)}:",
         f"devices  {'serial ms':>10} {'MiB':>9}  {'piped ms':>10} {'MiB':>9}  {'batches':8}"
         f"{'MGRIT ms':>10} {'MiB':>9}  rule",
     ]
@@ -72,13 +71,20 @@ def plan_html(plan: Plan) -> str:
     ]
     return (
         _table(_measured(plan), ("coarse rule", "forward", "adjoint"), cycles)
-        + _table(_MODELLED, ("devices", *headings), forecasts)
+        + _table(_modelled(plan), ("devices", *headings), forecasts)
         + f"<p>{_verdict(plan)}</p>"
     )
 
 
 def _measured(plan: Plan) -> str:
+    if not plan.counted:
+        return "Given cycles"
     return f"Measured cycles to a gradient error of {plan.gradient_error:g}"
+
+
+def _modelled(plan: Plan) -> str:
+    source = f" from the figures for {plan.priced_for}" if plan.priced_for else ""
+    return f"Modelled time of one gradient{source}, and memory on each device"
 
 
 def _verdict(plan: Plan) -> str:

@@ -2,14 +2,15 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
 from jax import Array
-from jax.typing import ArrayLike
 
 from lpjax.solvers._api import display
-from lpjax.solvers._api.posing import pose_solve
-from lpjax.solvers._api.trials import LayerTimes, Trials, generic_loss
+from lpjax.solvers._api.scan import ScanBody
+from lpjax.solvers._api.shapes import first_shape, inspected
+from lpjax.solvers._api.trials import LayerTimes, ScanTrials, Trials, generic_loss
 from lpjax.solvers._core import options
 from lpjax.solvers._core.options import StepFunction
 from lpjax.solvers._methods.mgrit.coarse import RULES
@@ -20,6 +21,9 @@ from lpjax.solvers._planning.layout import lay_out
 from lpjax.solvers._programs.workload import Workload
 from lpjax.solvers._trees import PyTree, is_continuous
 
+Cycles = Mapping[str, tuple[int, int] | None]
+
+_RULES_TO_TRY = ("sum", "inject", "identity")
 _DEVICE_COUNTS = tuple(2**n for n in range(11))
 # Arrays with a state for each C-point that are alive at once, in both passes together.
 _POINT_ARRAYS = 7
@@ -51,11 +55,15 @@ class Plan:
         cycles: for each coarse rule, the measured forward and adjoint cycles, or None if 32 were
             not enough.
         forecasts: modelled times and memory for 1, 2, 4, ... 1,024 devices.
+        counted: whether the cycles were measured, rather than given.
+        priced_for: the device whose figures gave a layer's time, or None if the layers were timed.
     """
 
     gradient_error: float
     cycles: Mapping[str, tuple[int, int] | None]
     forecasts: tuple[Forecast, ...]
+    counted: bool = True
+    priced_for: str | None = None
 
     @property
     def break_even(self) -> int | None:
@@ -77,11 +85,14 @@ def plan(
     params: PyTree,
     u0: PyTree,
     *,
-    t_final: ArrayLike | None = None,
+    t_final: Any = None,
+    times: Any = None,
     loss: Callable[[PyTree], Array] = generic_loss,
     gradient_error: float = 1e-3,
     factor: int | tuple[int, ...] = 4,
-    coarse: str | tuple[str, ...] = ("sum", "inject", "identity"),
+    coarse: str | tuple[str, ...] = _RULES_TO_TRY,
+    cycles: Cycles | None = None,
+    target: str | None = None,
 ) -> Plan:
     """Measure how many cycles a network needs, and model what they would take on more devices.
 
@@ -89,44 +100,118 @@ def plan(
     you have them: fresh ones need fewer cycles, and flatter MGRIT.
 
     Args:
-        step, params, u0, t_final: as for `solve`. Axis 0 of `u0` is the batch, which a pipeline
-            splits if the step lets it.
+        step, params, u0, t_final, times: as for `solve`. Axis 0 of `u0` is the batch, which a
+            pipeline splits if the step lets it.
         loss: a scalar function of the final state; by default a squared distance.
         gradient_error: the relative error of the weights' gradient to reach, in the 2-norm.
         factor: as for `MGRIT`.
         coarse: the coarse rules to try.
+        cycles: the forward and adjoint cycles of each rule, such as `Plan.cycles` of a smaller
+            network, in place of trying `coarse`. Then a `jax.ShapeDtypeStruct` may stand for any
+            array, and if one does, a layer's time is modelled.
+        target: "h100" or "cpu", to model a layer's time on that device rather than time it here.
     """
+    trials = Trials(step, params, u0, t_final, loss, times)
+    return _plan(trials, gradient_error, factor, coarse, cycles, target)
+
+
+def plan_scan(
+    f: ScanBody,
+    init: PyTree,
+    xs: PyTree,
+    *,
+    reverse: bool = False,
+    loss: Callable[[PyTree], Array] = generic_loss,
+    gradient_error: float = 1e-3,
+    factor: int | tuple[int, ...] = 4,
+    coarse: str | tuple[str, ...] = _RULES_TO_TRY,
+    cycles: Cycles | None = None,
+    target: str | None = None,
+) -> Plan:
+    """`plan` for a `scan` over layers whose weights are `xs`. `loss` is given `(carry, ys)`."""
+    trials = ScanTrials(f, xs, init, None, loss, reverse=reverse)
+    return _plan(trials, gradient_error, factor, coarse, cycles, target)
+
+
+def _plan(
+    trials: Trials,
+    gradient_error: float,
+    factor: int | tuple[int, ...],
+    coarse: str | tuple[str, ...],
+    given: Cycles | None,
+    target: str | None,
+) -> Plan:
     if options.tolerance("gradient_error", gradient_error) == 0:
         raise ValueError("gradient_error must be above 0.")
     rules = options.per_level("coarse", coarse, lambda x: options.one_of("coarse", x, RULES))
+    cycles = {} if given is None else _checked(given)
     solvers = {
         rule: MGRIT(factor, coarse=rule, rtol=0, on_failure="ignore")
-        for rule in (rules if isinstance(rules, tuple) else [rules])
+        for rule in cycles or (rules if isinstance(rules, tuple) else [rules])
     }
-    problem = pose_solve(step, params, u0, t_final=t_final, solver=Serial())
-    if not any(map(is_continuous, problem.operands.xs)):
-        raise ValueError("plan measures the gradient of params, which holds no floats.")
-    trials = Trials(step, params, u0, t_final, loss)
-    cycles = {rule: trials.cycles(solver, gradient_error) for rule, solver in solvers.items()}
-    vectorize = problem.layout.forward.vectorize
-    times = trials.layer_times(problem.workload.depth, problem.operands.shared[0], vectorize)
-    batch = problem.workload.examples
-    if batch > 1 and problem.step.coupling(problem.operands, [], 2):
-        batch = 1
+    shape = first_shape(**trials.arrays)
+    if shape and not cycles:
+        raise TypeError(
+            f"{shape} is a ShapeDtypeStruct, but counting cycles needs values. Give arrays, or "
+            "give the counts, such as cycles={'sum': (3, 3)}."
+        )
+
+    def look(params: PyTree, *others: PyTree) -> tuple[Workload, bool, int]:
+        problem = trials.pose(params, *others)
+        if not any(is_continuous(jax.typeof(x)) for x in jax.tree.leaves(params)):
+            raise ValueError(
+                f"plan measures the gradient of {trials.names[0]}, which holds no floats."
+            )
+        batch, ys = problem.workload.examples, problem.traced.body.output_types.ys
+        if batch > 1 and problem.step.coupling(problem.operands, ys, 2):
+            batch = 1
+        return problem.workload, problem.layout.forward.vectorize, batch
+
+    workload, vectorize, batch = inspected(look, *trials.arrays.values(), target=target)
+    cycles = cycles or {rule: trials.cycles(x, gradient_error) for rule, x in solvers.items()}
+    priced_for = workload.device_kind or workload.platform if shape or target else None
+    if priced_for:
+        times = _modelled_times(workload, vectorize)
+    else:
+        times = trials.layer_times(workload.depth, vectorize)
 
     def forecast(devices: int) -> Forecast:
-        model = Model(dataclasses.replace(problem.workload, devices=devices), times)
+        model = Model(dataclasses.replace(workload, devices=devices), times)
         mgrit = [model.mgrit(solvers[rule], count) for rule, count in cycles.items() if count]
         if devices > 1 and (count := cycles.get("sum")):  # "spread" has the same iterates
             mgrit.append(model.mgrit(dataclasses.replace(solvers["sum"], coarse="spread"), count))
         return Forecast(devices, model.serial(), model.pipeline(batch), min(mgrit, default=None))
 
-    return Plan(gradient_error, cycles, tuple(map(forecast, _DEVICE_COUNTS)))
+    forecasts = tuple(map(forecast, _DEVICE_COUNTS))
+    return Plan(gradient_error, cycles, forecasts, given is None, priced_for)
+
+
+def _checked(cycles: Any) -> dict[str, tuple[int, int] | None]:
+    def pair(counts: Any) -> tuple[int, int]:
+        if not isinstance(counts, tuple | list) or len(counts) != 2:
+            raise TypeError(f"cycles needs a pair (forward, adjoint) for a rule, not {counts!r}.")
+        forward, adjoint = (options.whole_number("A count in cycles", n, 0) for n in counts)
+        return forward, adjoint
+
+    if not (isinstance(cycles, Mapping) and cycles):
+        raise TypeError(f"cycles must be a mapping such as {{'sum': (3, 3)}}, not {cycles!r}.")
+    return {
+        options.one_of("A rule in cycles", rule, RULES): None if counts is None else pair(counts)
+        for rule, counts in cycles.items()
+    }
+
+
+def _modelled_times(workload: Workload, vectorize: bool) -> LayerTimes:
+    """Each of a layer's two derivatives is taken to cost what the layer does."""
+    price = cost.prices(workload)
+    alone = price.dependent + price.evaluation
+    batched = price.evaluation if vectorize else alone
+    return LayerTimes(alone, alone, batched, batched)
 
 
 @dataclasses.dataclass(frozen=True)
 class Model:
-    """Counted steps, priced at the measured times of a layer and a nominal interconnect."""
+    """Counted steps, priced at the times of a layer and a nominal interconnect."""
 
     workload: Workload
     times: LayerTimes

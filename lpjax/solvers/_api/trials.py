@@ -2,17 +2,20 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from lpjax.solvers._api import inputs
 from lpjax.solvers._api.gradient import Gradient, value_and_grad
 from lpjax.solvers._api.measures import relative_error, timed
+from lpjax.solvers._api.posing import pose_solve
+from lpjax.solvers._api.problem import Problem
+from lpjax.solvers._api.scan import pose_scan, scan
 from lpjax.solvers._api.solve import solve
 from lpjax.solvers._core.interface import Solver
-from lpjax.solvers._core.options import StepFunction
 from lpjax.solvers._methods.mgrit.solver import MGRIT
 from lpjax.solvers._methods.serial import Serial
 from lpjax.solvers._trees import PyTree, is_continuous, row
@@ -31,21 +34,35 @@ class LayerTimes(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Trials:
-    step: StepFunction
+    """On the arguments of `solve`."""
+
+    step: Callable[..., Any]
     params: PyTree
     u0: PyTree
     t_final: Any
     loss: Callable[[PyTree], Array]
+    times: Any = None
 
-    def layer_times(self, depth: int, dt: Array, vectorize: bool) -> LayerTimes:
+    names: ClassVar[tuple[str, ...]] = ("params", "u0", "t_final", "times")
+
+    @property
+    def arrays(self) -> dict[str, PyTree]:
+        """The arguments that hold arrays, by the caller's names for them."""
+        return dict(zip(self.names, (self.params, self.u0, self.t_final, self.times), strict=False))
+
+    def pose(self, params: PyTree, u0: PyTree, t_final: Any = None, times: Any = None) -> Problem:
+        """The serial solve, on stand-ins for `arrays`."""
+        return pose_solve(self.step, params, u0, t_final=t_final, times=times, solver=Serial())
+
+    def layer_times(self, depth: int, vectorize: bool) -> LayerTimes:
+        dt = inputs.step_size(self.t_final, depth)
+
         def loss(params: PyTree, u0: PyTree) -> Array:
-            return self.loss(
-                solve(self.step, params, u0, t_final=self.t_final, solver=Serial()).final
-            )
+            return self._loss(params, u0, solve, scan, solver=Serial())
 
         def every_layer(params: PyTree, u0: PyTree) -> PyTree:
-            states = jax.vmap(self.step, (0, None, None))(params, u0, dt)
-            return row(jax.vmap(self.step, (0, 0, None))(params, states, dt), 0), states
+            states = jax.vmap(self._layer, (0, None, None))(params, u0, dt)
+            return row(jax.vmap(self._layer, (0, 0, None))(params, states, dt), 0), states
 
         forward = self._seconds(loss) / depth
         to_input = self._seconds(jax.grad(loss, 1, allow_int=True)) / depth
@@ -70,15 +87,46 @@ class Trials:
             counts.append(count)
         return counts[0], counts[1]
 
+    def _layer(self, p: PyTree, u: PyTree, dt: Array) -> PyTree:
+        return self.step(p, u, dt)
+
+    def _loss(self, params: PyTree, u0: PyTree, solve: Any, scan: Any, **solvers: Solver) -> Array:
+        solution = solve(self.step, params, u0, t_final=self.t_final, times=self.times, **solvers)
+        return self.loss(solution.final)
+
     def _gradient(self, solver: Solver, adjoint: Solver) -> Callable[..., Gradient]:
-        def loss(params: PyTree, solve: Any) -> Array:
-            options = {"t_final": self.t_final, "solver": solver, "adjoint": adjoint}
-            return self.loss(solve(self.step, params, self.u0, **options).final)
+        def loss(params: PyTree, solve: Any, scan: Any) -> Array:
+            return self._loss(params, self.u0, solve, scan, solver=solver, adjoint=adjoint)
 
         return jax.jit(value_and_grad(loss))
 
     def _seconds(self, function: Callable[[PyTree, PyTree], Any]) -> float:
         return timed(jax.jit(function), *jax.device_put((self.params, self.u0)))[0]
+
+
+@dataclasses.dataclass(frozen=True)
+class ScanTrials(Trials):
+    """On the arguments of `scan`: `step` is its body, `params` its `xs` and `u0` its `init`."""
+
+    reverse: bool = False
+
+    names = ("xs", "init")
+
+    def pose(self, params: PyTree, u0: PyTree, t_final: Any = None, times: Any = None) -> Problem:
+        problem = pose_scan(self.step, u0, params, None, self.reverse, 1, Serial(), None)
+        if not isinstance(problem, Problem):
+            problem.solve(None)  # `lax.scan` raises if the call is wrong.
+            raise ValueError(
+                "plan_scan has nothing to compare: a scan with effects, with no steps or under "
+                "jax_disable_jit is always left to lax.scan."
+            )
+        return problem
+
+    def _layer(self, p: PyTree, u: PyTree, dt: Array) -> PyTree:
+        return self.step(u, p)[0]
+
+    def _loss(self, params: PyTree, u0: PyTree, solve: Any, scan: Any, **solvers: Solver) -> Array:
+        return self.loss(scan(self.step, u0, params, reverse=self.reverse, **solvers))
 
 
 def generic_loss(final: PyTree) -> Array:
