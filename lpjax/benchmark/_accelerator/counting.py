@@ -36,6 +36,8 @@ _LIMITS = {
     "driver_version": '"13.0.0"',
     "runtime_version": '"12.8.0"',
 }
+# These change the code inside the kernels alone, which is not counted.
+_QUICKLY = {"xla_backend_optimization_level": 0, "xla_gpu_disable_gpuasm_optimizations": True}
 _THUNK = re.compile(r"^( *)(\d+): k(\w+)|^ *(condition|body|\w*branch\w*):", re.MULTILINE)
 _ANNOTATION = re.compile(r'profile_annotation: "(.*)"\s+thunk_id: (\d+)')
 
@@ -89,7 +91,7 @@ def count(function: Callable[..., Any], arguments: Any, trips: Mapping[str, int]
         lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=place), arguments
     )
     with tempfile.TemporaryDirectory() as folder:
-        program = jax.jit(function).lower(*types).compile({"xla_dump_to": folder})
+        program = jax.jit(function).lower(*types).compile({"xla_dump_to": folder, **_QUICKLY})
         # The list is written a second time if XLA has put any of it into command buffers.
         sequence = max(Path(folder).glob("*.thunk_sequence*.txt"), key=lambda x: len(x.name))
         (names,) = Path(folder).glob("*.thunk_metadata.txt")

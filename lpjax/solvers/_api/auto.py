@@ -1,6 +1,7 @@
 """The default solver, which picks one of the others from a cost model."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -155,6 +156,9 @@ def _rivals(problem: Problem, rtol: float | None) -> Iterator[str]:
     elif workload.devices > 1:
         yield f"A pipeline cannot split the batch: {problem.coupling or 'it holds one example'}."
     best = best_cycles(workload, rtol)
+    if math.isinf(best.share):
+        yield "No cycles converge on a state in half precision, unless they are given an rtol."
+        return
     yield (
         f"The best cycles, {_describe(best.solver)}, would take {best.share:.2f} of the "
         f"serial sweep's time for the {best.cycles} expected (modelled). They are chosen up "
@@ -172,5 +176,5 @@ def _describe(solver: Method) -> str:
     if isinstance(solver, MGRIT):
         return f"MGRIT(factor={solver.factor}, coarse={solver.coarse!r})"
     if isinstance(solver, Newton):
-        return f"Newton(jacobian={solver.jacobian!r})"
+        return f"Newton(interval={solver.interval})"
     return f"Chunks({solver.count})" if isinstance(solver, Chunks) else type(solver).__name__

@@ -19,8 +19,8 @@ from lpjax.solvers._core.status import Status, obstacle_in
 from lpjax.solvers._devices.distribute import distribute, unsplit
 from lpjax.solvers._methods.pipeline.microbatches import Split
 from lpjax.solvers._methods.pipeline.solver import Pipeline
-from lpjax.solvers._planning.layout import Layout, common_mesh, lay_out
-from lpjax.solvers._planning.machines import expected_device
+from lpjax.solvers._planning.layout import Layout, common_mesh, lay_out, with_other_platform
+from lpjax.solvers._planning.machines import expected_device, is_named
 from lpjax.solvers._programs.body import Body, Operands
 from lpjax.solvers._programs.jaxprs import among, variables
 from lpjax.solvers._programs.workload import Workload, batch_size
@@ -148,6 +148,8 @@ def pose(
     slim = body.sharing(unchanged) if any(unchanged) else body
     workload = Workload.of(slim if devices == 1 else body, depth, *device, devices)
     workload, layout, coupling = _lay_out(step, operands, body, solvers, workload, obstacle)
+    if mesh is None and not is_named():
+        layout = with_other_platform(layout, *solvers, workload, obstacle)
     split = None
     if layout.microbatches > 1:
         split = Split.of(types_of(state), body.output_types.ys, layout.microbatches)

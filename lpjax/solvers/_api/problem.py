@@ -21,7 +21,7 @@ from lpjax.solvers._core.stopping import unmeasured
 from lpjax.solvers._devices.distribute import distribute, unsplit
 from lpjax.solvers._devices.ring import Ring
 from lpjax.solvers._methods.pipeline.microbatches import Split
-from lpjax.solvers._methods.run import exact_progress
+from lpjax.solvers._methods.run import blank_points, exact_progress
 from lpjax.solvers._planning.layout import Layout
 from lpjax.solvers._programs.body import Body, Operands
 from lpjax.solvers._programs.caching import call_whole
@@ -35,9 +35,7 @@ from lpjax.solvers._trees import (
     padded,
     pick,
     put,
-    repeated,
     types_of,
-    zeros_like,
 )
 
 
@@ -98,17 +96,19 @@ class Problem:
     def blank_probe(self) -> Report | None:
         """Zeros in the form of the adjoint pass's report, all of them floats."""
         plan, state = self.layout.adjoint, self.floats
-        if not (plan.spacing and state):
+        if not (plan.reports and state):
             return None
         dtype = residual_dtype(state)
         progress = jax.tree.map(lambda x: jnp.zeros(x.shape, dtype), exact_progress(plan, state))
-        points = repeated(zeros_like(state), self.layout.padded_depth // plan.spacing)
+        points = blank_points(plan, state, self.layout.padded_depth)
         return vary(Report(points, progress), varying_axes(state))
 
     def assemble(self, final: PyTree, report: Report | None, is_adjoint: bool) -> Solution:
         plan = self.layout.adjoint if is_adjoint else self.layout.forward
         depth, backward = self.workload.depth, self.reverse != is_adjoint
-        points = report and first_rows(unsplit(report.points), depth // plan.spacing, backward)
+        points = None
+        if report and plan.spacing:
+            points = first_rows(unsplit(report.points), depth // plan.spacing, backward)
         progress = report.progress if report else exact_progress(plan, self.operands.state)
         return solution_of(final, progress, points, plan, depth)
 

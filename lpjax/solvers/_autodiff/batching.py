@@ -1,5 +1,6 @@
 """A loop under `vmap`."""
 
+import dataclasses
 import math
 from typing import Any
 
@@ -8,7 +9,7 @@ from jax import Array
 from jax.extend import core
 
 from lpjax.solvers._autodiff.primitive import Call, Map, run_loop
-from lpjax.solvers._core.loop import Inputs, Loop, Outputs
+from lpjax.solvers._core.loop import Inputs, Loop, Outputs, Pass
 from lpjax.solvers._core.status import Report, Status
 from lpjax.solvers._methods.run import declined, run_plainly
 from lpjax.solvers._programs import jaxprs
@@ -25,10 +26,8 @@ def batch(axis: Any, leaves: Leaves, dims: Axes, *, call: Call, **_: Any) -> tup
         return _deferred(axis, leaves, dims, call)
     loop, (inputs, in_dims) = call.loop, map(call.inputs.unflatten, (leaves, dims))
     # An iteration would batch every leaf, such as the covariance that all members share.
-    plan, adjoint = (
-        x.in_order() if x.method._is_outnumbered(axis.size * math.prod(loop.members)) else x
-        for x in (loop.plan, call.loop.adjoint)
-    )
+    members = axis.size * math.prod(loop.members)
+    plan, adjoint = (_for_members(members, x) for x in (loop.plan, call.loop.adjoint))
     if plan is not loop.plan:
         inputs, in_dims = Inputs(inputs.operands), Inputs(in_dims.operands)
     loop = loop.replace(plan=plan, adjoint=adjoint)
@@ -38,6 +37,15 @@ def batch(axis: Any, leaves: Leaves, dims: Axes, *, call: Call, **_: Any) -> tup
         outputs = outputs._replace(report=declined(loop, blank, Status.NOT_FASTER))
         out_dims = out_dims._replace(report=_everywhere(None, blank))
     return jax.tree.leaves(outputs), call.outputs.flatten_up_to(out_dims)
+
+
+def _for_members(count: int, plan: Pass) -> Pass:
+    if plan.spacing:
+        return plan.in_order() if count > plan.most_members else plan
+    if plan.elsewhere and plan.elsewhere.spacing:
+        # The body is batched for this plan, and then no longer suits one that iterates.
+        return dataclasses.replace(plan, elsewhere=plan.elsewhere.in_order())
+    return plan
 
 
 def _batched_axes(axis: Any, function: Any, in_axes: PyTree, *types: PyTree) -> PyTree:
@@ -54,7 +62,7 @@ def _batched_axes(axis: Any, function: Any, in_axes: PyTree, *types: PyTree) -> 
 def _deferred(axis: Any, leaves: Leaves, dims: Axes, call: Call) -> tuple[Leaves, Axes]:
     """Part of a derivative is mapped as it is, which gives each member its own."""
     out_dims = _batched_axes(axis, call.by(run_plainly), tuple(dims), *leaves)
-    if call.loop.plan.spacing:
+    if call.loop.plan.reports:
         results, report = call.outputs.unflatten(out_dims)
         if any(dim is not None for dim in jax.tree.leaves(call.inputs.unflatten(dims).guess)):
             results = jax.tree.map(lambda dim: dim or 0, results, is_leaf=lambda x: x is None)

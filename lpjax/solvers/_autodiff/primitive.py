@@ -3,6 +3,7 @@
 Its derivatives are then loops of their own, and never pass through the iterations that solve it.
 """
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ from jax.extend import core
 from jax.interpreters import mlir
 
 from lpjax.solvers._core.loop import Inputs, Loop, Outputs
+from lpjax.solvers._methods.elsewhere import run_elsewhere
 from lpjax.solvers._methods.run import blank_outputs, run_as_planned, run_plainly
 from lpjax.solvers._programs import jaxprs
 from lpjax.solvers._programs.caching import call_compiled
@@ -85,18 +87,23 @@ def run_loop(loop: Loop, inputs: Inputs) -> Outputs:
     return call.outputs.unflatten(call.bind(*leaves))
 
 
-def _implementation(platform: str | None, *leaves: Array, call: Call, **_: Any) -> Leaves:
-    function = call.by(run_as_planned)
-    if platform == "cpu":
+def _lowered(is_cpu: bool, *leaves: Array, call: Call, **_: Any) -> Leaves:
+    plan, run = call.loop.plan, run_as_planned
+    if plan.for_cpu != is_cpu and plan.elsewhere:
+        plan, run = plan.elsewhere, run_elsewhere
+    elif is_cpu:
+        # Long trips would only take a CPU long to compile.
+        call = call._replace(loop=call.loop.replace(plan=dataclasses.replace(plan, unroll=1)))
+    function = call.by(run)
+    if is_cpu:
         return with_cpu_kernels(function, *leaves)
-    if call.loop.plan.spacing or call.loop.plan.split:
+    if plan.spacing or plan.split:
         function = functools.partial(in_full_precision, function)
     return with_accelerator_kernels(function, *leaves)
 
 
 def _eager(*leaves: Array, call: Call, **_: Any) -> Leaves:
-    function = functools.partial(_implementation, jax.default_backend(), call=call)
-    return call_compiled(function, call, *leaves)
+    return call_compiled(lambda *leaves: call.bind(*leaves), call, *leaves)
 
 
 loop_p = core.Primitive("lpjax_loop")
@@ -104,5 +111,5 @@ loop_p.multiple_results = True
 loop_p.def_impl(_eager)
 loop_p.def_abstract_eval(lambda *_, call, **__: call.types)
 for _platform in (None, "cpu"):
-    _lowering = mlir.lower_fun(functools.partial(_implementation, _platform))
+    _lowering = mlir.lower_fun(functools.partial(_lowered, _platform == "cpu"))
     mlir.register_lowering(loop_p, _lowering, platform=_platform)

@@ -1,5 +1,6 @@
 """The forward pass of a derivative, which records what the tangent and adjoint passes read."""
 
+import functools
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from lpjax.solvers._programs.body import Body, Operands, Results
 from lpjax.solvers._programs.jaxprs import among
 from lpjax.solvers._programs.workload import size_in_bytes
 from lpjax.solvers._trees import Leaves, cut, pick, put, types_of
+from lpjax.solvers._tuning.accelerator import in_full_precision
 
 
 class Record(NamedTuple):
@@ -71,7 +73,9 @@ class Recording:
             return self.step(shared, state, weights).ys
 
         per_step = jax.vmap(tape, (0, None)) if self.loop.microbatches > 1 else tape
-        return jax.vmap(per_step)(stored, weights)
+        each = functools.partial(jax.vmap(per_step), stored, weights)
+        # These products are outside the passes, which raise the precision of their own.
+        return in_full_precision(each) if self.adjoint.spacing else each()
 
     def long_steps(
         self,

@@ -1,6 +1,5 @@
 """Forward mode."""
 
-import dataclasses
 from collections.abc import Callable
 
 import jax
@@ -36,7 +35,7 @@ def push(recording: Recording, record: Record, given: Sparse) -> Sparse:
         inputs = Operands(*map(list.__add__, linear.inputs, linear.tangents))
         body = linear.cut(inputs, changes._replace(state=linear.outputs.state + changes.state))
         operands = Operands(*map(list.__add__, record.operands, tangents))
-        plan = dataclasses.replace(loop.plan, spacing=0)
+        plan = loop.plan.in_order()
         loop = loop.replace(body=body, plan=plan, long_steps={}, weights=len(operands.xs))
     final, ys, _ = run_loop(loop, Inputs(operands)).results
     return spread(flat(linear.changes), final[len(final) - len(changes.state) :] + ys)

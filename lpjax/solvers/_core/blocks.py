@@ -33,9 +33,9 @@ from lpjax.solvers._trees import (
 )
 from lpjax.solvers._tuning.lanes import tuned_for_lanes
 
-# Of all the values that a block makes. Most are fused away, and never reach memory.
-_BLOCK_BYTES = 2**25
-_FEWEST_ROWS, _MOST_ROWS = 16, 1024
+# The most bytes of all the values that a block makes, which are mostly fused away, and most rows.
+_BLOCK_ON_CPU, _BLOCK_ELSEWHERE = (2**25, 1024), (2**30, 2**16)
+_FEWEST_ROWS = 16
 # With this many blocks, one needs less memory than the tape that the scan would store.
 _FEWEST_BLOCKS = 16
 
@@ -51,7 +51,8 @@ class Blocks:
         self._after = Summation(after)
         row_bytes = traffic(before.jaxpr, before.inputs.xs)
         row_bytes += traffic(self._after.each, after.inputs.xs)
-        rows = min(_BLOCK_BYTES // (max(row_bytes, 1) * chain.loop.copies), _MOST_ROWS)
+        most_bytes, most_rows = _BLOCK_ON_CPU if chain.loop.plan.for_cpu else _BLOCK_ELSEWHERE
+        rows = min(most_bytes // (max(row_bytes, 1) * chain.loop.copies), most_rows)
         rows = min(rows, max(chain.length // _FEWEST_BLOCKS, _FEWEST_ROWS), chain.length)
         self._most_steps = max(rows // lanes, 1)
 

@@ -94,7 +94,8 @@ class Chain:
         """The points that `advance(i, state)` reaches, interval after interval, from the start."""
 
         def sweep(state: Leaves) -> tuple[Leaves, Leaves]:
-            return lax.scan(lambda u, i: (advance(i, u),) * 2, state, indices(self.intervals))
+            intervals, unroll = indices(self.intervals), max(self.unroll // self.spacing, 1)
+            return lax.scan(lambda u, i: (advance(i, u),) * 2, state, intervals, unroll=unroll)
 
         return sweep(self.relay(lambda state: sweep(state)[0]))[1]
 

@@ -37,7 +37,6 @@ class Method(Solver):
     split: bool | None = None
     rejoins: ClassVar[bool] = False
     by_example: ClassVar[bool] = False
-    most_members: int | None = None  # Under a larger `vmap`, the steps run in order.
 
     def __post_init__(self) -> None:
         options.check_switch("recompute", self.recompute)
@@ -46,9 +45,6 @@ class Method(Solver):
         options.check_mesh(self.mesh, self.axis)
         if self.split and self.recompute:
             raise ValueError("A split sweep keeps every state, so it cannot have recompute=True.")
-
-    def _is_outnumbered(self, members: int) -> bool:
-        return self.most_members is not None and members > self.most_members
 
     def _choose(self, workload: Workload) -> "Method":
         return self

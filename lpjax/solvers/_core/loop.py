@@ -29,7 +29,9 @@ class Pass:
         why: what `Auto` chose and why, in words.
         for_cpu: whether it was planned for a CPU, or for an accelerator.
         unroll: the most steps in one trip of a loop. An accelerator is handed a trip at a time.
-        in_one_block: a split pass does the work before and after its loop for all steps at once.
+        in_one_block: its body is the core of a split one, whose other work is done at once.
+        most_members: under a larger `vmap`, which fills the device, the steps run in order.
+        elsewhere: the plan for the other kind of platform, in case it is compiled for that.
     """
 
     method: Method
@@ -41,9 +43,17 @@ class Pass:
     for_cpu: bool = True
     unroll: int = 1
     in_one_block: bool = False
+    most_members: float = math.inf
+    elsewhere: Pass | None = None
+
+    @property
+    def reports(self) -> bool:
+        """Whether it may iterate, on either platform."""
+        return bool(self.spacing or (self.elsewhere and self.elsewhere.spacing))
 
     def in_order(self) -> Pass:
-        return dataclasses.replace(self, vectorize=False, spacing=0)
+        elsewhere = self.elsewhere and self.elsewhere.in_order()
+        return dataclasses.replace(self, vectorize=False, spacing=0, elsewhere=elsewhere)
 
 
 class Inputs(NamedTuple):
@@ -63,7 +73,7 @@ class Outputs(NamedTuple):
     """The final state and the progress are shares, which add up over the devices."""
 
     results: Results
-    report: Report | None  # None unless the pass iterates
+    report: Report | None  # None unless the plan `reports`
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)

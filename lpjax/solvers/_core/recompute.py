@@ -1,7 +1,8 @@
 """Chains that save memory: the forward pass keeps few states, and the adjoint recomputes others."""
 
+import jax
 import jax.numpy as jnp
-from jax import lax
+from jax import Array, lax
 
 from lpjax.solvers._core.chain import Chain
 from lpjax.solvers._core.loop import Loop
@@ -14,6 +15,7 @@ from lpjax.solvers._trees import (
     cut,
     flipped,
     indices,
+    merge_leading,
     row,
     split_leading,
     zeros_of,
@@ -64,6 +66,7 @@ class ReplayingChain(Chain):
         self.run_length = loop.stride
         self._replay, self._tape = loop.replay.bind(self.shared), loop.replay.output_types.ys
         self._counts = loop.weights, len(loop.replay.inputs.state)
+        self._unrolls = self.run_length <= LONGEST_UNROLLED_RUN
         self._rough_step = self.long_step(None) if loop.long_steps else None
 
     def cross(self, interval: Index, state: Leaves) -> Leaves:
@@ -83,29 +86,42 @@ class ReplayingChain(Chain):
 
     def run(self, j: Index, state: Leaves, xs: Leaves) -> Results:
         kept, given = cut(xs, self._counts[1])
-        weights, _, cotangents = cut(self.xs, *self._counts)
-
-        def read(i: Index, given: Leaves) -> list[Leaves]:
-            return cut(given or row(weights + cotangents, self.first_row(i)), len(weights))
-
-        def replay(u: Leaves, step: PyTree) -> tuple[Leaves, Leaves]:
-            own, nothing = read(*step)[0], (u, zeros_of(self._tape))
-            return self.only_if(self.is_real(step[0]), lambda: self._replay(u, own)[:2], nothing)
 
         def reverse(carry: PyTree, step: PyTree) -> tuple[PyTree, Leaves]:
             i, given, tape = step
-            own, pulled = read(i, given)
+            own, pulled = self._read(i, given)
             state, ys, sums = self.visit(i, carry[0], own + tape + pulled)
             return (state, add(carry[1], sums)), ys
 
-        backward, unroll = self.ring.backward, self.run_length <= LONGEST_UNROLLED_RUN
-        steps = j * self.run_length + flipped(indices(self.run_length), backward)
-        _, tape = lax.scan(replay, kept, (steps, given), reverse=not backward, unroll=unroll)
+        steps, tape = self._replayed(j, kept, given)
         start = state, zeros_of(self.loop.body.output_types.sums)
         (state, sums), ys = lax.scan(
-            reverse, start, (steps, given, tape), reverse=backward, unroll=unroll
+            reverse, start, (steps, given, tape), reverse=self.ring.backward, unroll=self._unrolls
         )
         return Results(state, ys, sums)
+
+    def with_tapes(self) -> Leaves:
+        """The `xs` that the body expects, with all runs replayed at once."""
+        weights, kept, cotangents = cut(self.xs, *self._counts)
+        runs = flipped(indices(self.length // self.run_length), self.ring.backward)
+        tapes = jax.vmap(lambda j, state: self._replayed(j, state, [])[1])(runs, kept)
+        return weights + merge_leading(tapes) + cotangents
+
+    def _replayed(self, j: Index, kept: Leaves, given: Leaves) -> tuple[Array, Leaves]:
+        """The steps of run `j`, and their tapes."""
+
+        def replay(u: Leaves, step: PyTree) -> tuple[Leaves, Leaves]:
+            own, nothing = self._read(*step)[0], (u, zeros_of(self._tape))
+            return self.only_if(self.is_real(step[0]), lambda: self._replay(u, own)[:2], nothing)
+
+        backward = self.ring.backward
+        steps = j * self.run_length + flipped(indices(self.run_length), backward)
+        _, tape = lax.scan(replay, kept, (steps, given), reverse=not backward, unroll=self._unrolls)
+        return steps, tape
+
+    def _read(self, i: Index, given: Leaves) -> list[Leaves]:
+        weights, _, cotangents = cut(self.xs, *self._counts)
+        return cut(given or row(weights + cotangents, self.first_row(i)), len(weights))
 
     def inputs(self, i: Index) -> Leaves:
         weights, kept, _ = cut(self.xs, *self._counts)

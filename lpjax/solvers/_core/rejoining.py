@@ -33,6 +33,7 @@ from lpjax.solvers._trees import (
 )
 
 _MOST_SEGMENTS = 16
+_MOST_SEGMENTS_ELSEWHERE = 2  # An accelerator's host waits for the end of each.
 # Each segment has its own sums. Together they may be as large as the chain's inputs, or as this.
 _SPARE_BYTES = 2**20
 
@@ -67,7 +68,8 @@ def sweep_until_joined(
     blocks = Blocks(chain, chain.intervals)
     ys, sums = blocks.blank()
     affordable = max(size_in_bytes(chain.xs), _SPARE_BYTES) // max(size_in_bytes(sums), 1)
-    segments = largest_divisor(chain.spacing, min(max(affordable, 1), _MOST_SEGMENTS))
+    most = _MOST_SEGMENTS if chain.loop.plan.for_cpu else _MOST_SEGMENTS_ELSEWHERE
+    segments = largest_divisor(chain.spacing, min(max(affordable, 1), most))
 
     def unfinished(last: _Round) -> Array:
         busy = iteration.goes_on(last.progress, last.record) | (last.progress.iterations < 0)

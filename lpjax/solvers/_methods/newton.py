@@ -37,6 +37,8 @@ class Newton(Iterative):
             cheap and needs more iterations. Both give the true gradient.
         max_iterations, rtol, on_failure, axis: as for `MGRIT`.
         mesh: split the steps over the devices along `axis`, which take turns in each iteration.
+        interval: take this many steps as one, so that only the states between intervals are
+            unknowns. A recurrence that forgets then needs fewer iterations.
     """
 
     jacobian: str = "dense"
@@ -45,6 +47,8 @@ class Newton(Iterative):
     on_failure: str = "serial"
     mesh: Mesh | None = None
     axis: str = "layers"
+    _: dataclasses.KW_ONLY
+    interval: int = 1
 
     vectorize = True
     by_example = True
@@ -52,10 +56,11 @@ class Newton(Iterative):
 
     def __post_init__(self) -> None:
         options.one_of("jacobian", self.jacobian, ("dense", "diagonal"))
+        options.whole_number("interval", self.interval, 1)
         super().__post_init__()
 
     def spacing(self, depth: int) -> int:
-        return 1
+        return self.interval
 
     def declines(self, chain: Chain) -> Status | None:
         sizes = [n for x in chain.start for n in x.shape]

@@ -1,6 +1,7 @@
 """Hands a loop to the method that its plan names."""
 
 import dataclasses
+import math
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +21,7 @@ from lpjax.solvers._programs.body import Operands, Results
 from lpjax.solvers._programs.peeling import peeled
 from lpjax.solvers._programs.stages import Stages
 from lpjax.solvers._programs.summing import Summation
+from lpjax.solvers._programs.workload import traffic
 from lpjax.solvers._trees import (
     Leaves,
     flipped,
@@ -32,12 +34,17 @@ from lpjax.solvers._trees import (
     zeros_of,
 )
 
+# Of all the values that the steps make. Most are fused away, and never reach memory.
+_LARGEST_BLOCK_BYTES = 2**32
+
 
 def run_as_planned(loop: Loop, inputs: Inputs) -> Outputs:
     is_plain = loop.stride == loop.microbatches == 1 and not loop.long_steps
     if is_plain and (loop.plan.split or loop.plan.spacing):
-        return _in_parts(loop, inputs)
-    return _as_one(loop, inputs)
+        outputs = _in_parts(loop, inputs)
+    else:
+        outputs = _as_one(loop, inputs)
+    return outputs._replace(report=outputs.report or blank_outputs(loop, inputs).report)
 
 
 def _in_parts(loop: Loop, inputs: Inputs) -> Outputs:
@@ -68,17 +75,22 @@ def _in_parts(loop: Loop, inputs: Inputs) -> Outputs:
 
 
 def _in_stages(loop: Loop, inputs: Inputs) -> Outputs:
-    """With one block, the solver gets only the core of the body, however often it sweeps."""
-    chain = chain_of(loop, inputs.operands)
-    if not (chain.splits and loop.plan.in_one_block):
+    """A CPU wants a split body in blocks that stay in cache, and an accelerator in just one.
+
+    The solver then gets only the core of the body, however often it sweeps.
+    """
+    chain, body = chain_of(loop, inputs.operands), loop.body.written_out
+    size = traffic(body.jaxpr, [*body.inputs.state, *body.inputs.xs]) * loop.length * loop.copies
+    if loop.plan.for_cpu or not chain.splits or size > _LARGEST_BLOCK_BYTES:
         return _as_one(loop, inputs)
     once, before, core, after = Stages.of(loop.body)
     shared = jaxprs.evaluate(once, *chain.shared[: len(once.invars)])
     xs = chain.xs[: len(before.inputs.xs)]
     early = jax.vmap(lambda xs: before(shared, [], xs).ys, axis_size=loop.length)(xs)
+    plan = dataclasses.replace(loop.plan, split=False, in_one_block=True)
+    operands = Operands(shared, chain.start, early[: len(core.inputs.xs)])
     (state, kept, _), report = _as_one(
-        loop.replace(body=core, plan=dataclasses.replace(loop.plan, split=False)),
-        Inputs(Operands(shared, chain.start, early[: len(core.inputs.xs)]), inputs.guess),
+        loop.replace(body=core, plan=plan), Inputs(operands, inputs.guess)
     )
     real = chain.is_real(flipped(indices(loop.length), loop.ring.backward))
     ys, sums = Summation(after)(shared, [*xs, *early, *kept], real, loop.length)
@@ -91,6 +103,8 @@ def _as_one(loop: Loop, inputs: Inputs) -> Outputs:
     if not (loop.plan.spacing and isinstance(solver, Iterative)):
         return Outputs(_in_order(chain), None)
     status = solver.declines(chain) if chain.start else Status.TOO_SHORT
+    if loop.copies * math.prod(loop.members) > loop.plan.most_members:
+        status = Status.NOT_FASTER
     if chain.length % chain.spacing and not chain.splits:
         status = status or Status.TYPES
     if status is None:
@@ -122,11 +136,15 @@ def _in_order(chain: Chain) -> Results:
 def blank_outputs(loop: Loop, inputs: Inputs) -> Outputs:
     """Zeros with the types of the outputs."""
     state, report = inputs.operands.state, None
-    if loop.plan.spacing:
+    if loop.plan.reports:
         axes = varying_axes(state) - (agreeing_axes(loop) - {loop.ring.axis})
         progress = vary(exact_progress(loop.plan, state, loop.members), axes)
-        report = Report(repeated(zeros_like(state), loop.length // loop.plan.spacing), progress)
+        report = Report(blank_points(loop.plan, state, loop.length), progress)
     return Outputs(_blank_results(loop, state), report)
+
+
+def blank_points(plan: Pass, state: Leaves, length: int) -> Leaves:
+    return repeated(zeros_like(state), length // plan.spacing) if plan.spacing else []
 
 
 def exact_progress(plan: Pass, state: Leaves, members: tuple[int, ...] = ()) -> Progress:

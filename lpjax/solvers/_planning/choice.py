@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import jax
 
-from lpjax.solvers._core.interface import Method
+from lpjax.solvers._core.interface import Iterative, Method
 from lpjax.solvers._methods.chunks import Chunks
 from lpjax.solvers._methods.mgrit.solver import MGRIT
 from lpjax.solvers._methods.newton import Newton
@@ -23,6 +23,8 @@ STAKE = 0.1
 _DIGITS_PER_CYCLE = {"sum": 1.3, "spread": 1.3, "inject": 0.5}
 _FACTORS = (4, 8, 16, 32)
 _MOST_CYCLES = 32
+# Under a `vmap`, all members' iterations together may take this share of the serial sweep's time.
+_SHARE_FOR_MEMBERS = 0.5
 # The model is rough, so a pipeline must take at most this share of the serial sweep's time.
 CLEAR_GAIN = 0.75
 # More micro-batches than this for each device could save at most another fifth.
@@ -30,25 +32,18 @@ _MICROBATCHES_PER_DEVICE = 4
 _FEWEST_CHUNKS = 8
 _MOST_REPAIRS = 4
 _NEWTON_ITERATIONS = 6  # that a trained network is likely to need
+_NEWTON_INTERVALS = (16, 4)  # for a recurrence, best first
+# Newton's method serves a recurrence whether it forgets or not. It is preferred to chunks while its
+# work takes at most this share of the time of its launches.
+_HIDDEN_WORK = 0.25
 
-
-class _ChunkLimits(NamedTuple):
-    """For the chunks on one device."""
-
-    shortest: int  # steps
-    most: int
-    best_bytes: int  # of all their states together
-    most_bytes: int
-    most_members: int  # of a `vmap`
-
-
-# The first come from timing the benchmark's recurrences. The second have not been measured.
-_CHUNKS_ON_CPU = _ChunkLimits(
-    shortest=512, most=32, best_bytes=2**12, most_bytes=2**14, most_members=4
-)
-_CHUNKS_ELSEWHERE = _ChunkLimits(
-    shortest=128, most=1024, best_bytes=2**20, most_bytes=2**22, most_members=256
-)
+# For the chunks on one CPU device. These come from timing the benchmark's recurrences.
+_SHORTEST_CHUNK, _MOST_CHUNKS = 512, 32
+_BEST_BYTES, _MOST_BYTES = 2**12, 2**14  # of all their states together
+_MOST_MEMBERS = 4  # of a `vmap`
+# On an accelerator, chunks that fail have cost this many sweeps, which must fit into the stake.
+_SWEEPS_TO_FAIL = 4
+_CHUNK_LENGTHS = (128, 64, 32)
 
 
 class _Candidate(NamedTuple):
@@ -58,19 +53,36 @@ class _Candidate(NamedTuple):
 
 
 def choose(workload: Workload, rtol: float | None) -> Method:
-    if chunks := _best_chunks(workload, rtol):
-        return chunks
+    if cost.gains_by_splitting(workload):
+        method = _for_recurrence(workload, rtol)
+        if method is not None:
+            return method
     solver, cycles, share = best_cycles(workload, rtol)
     count, piped = best_pipeline(workload)
     if piped <= CLEAR_GAIN and (share > STAKE or piped <= share):
         return Pipeline(count)
-    if (newton := _best_newton(workload, rtol, share)) is not None:
+    if (newton := _newton(workload, rtol, 1, share)) is not None:
         return newton
     if share > STAKE:
         return Serial()
     while cycles < _MOST_CYCLES and _share(solver, cycles + 1, workload) <= STAKE:
         cycles += 1
     return dataclasses.replace(solver, max_iterations=cycles)
+
+
+def most_members(method: Method, workload: Workload) -> float:
+    """The largest `vmap` under which the method that `choose` gave still pays."""
+    if not isinstance(method, Iterative):
+        return math.inf
+    if workload.platform == "cpu" and isinstance(method, Chunks):
+        size = max(workload.state_bytes, 1) * (method.count or 1) // workload.devices
+        return min(_MOST_BYTES // size, _MOST_MEMBERS)
+    if isinstance(method, Newton):
+        work = _NEWTON_ITERATIONS * cost.newton_iteration(workload, method.interval)[1]
+    else:
+        sweeps = method._most_sweeps() / workload.devices
+        work = sweeps * workload.depth * cost.prices(workload).evaluation
+    return max(_SHARE_FOR_MEMBERS / max(_of_serial(work, workload), 1e-9), 1)
 
 
 def reason_for(method: Method, split: bool, workload: Workload) -> str:
@@ -88,27 +100,40 @@ def reason_for(method: Method, split: bool, workload: Workload) -> str:
     return f"Auto chose {type(method).__name__}, because its cost model expects that to be fastest."
 
 
-def _best_chunks(workload: Workload, rtol: float | None) -> Chunks | None:
-    limits = _CHUNKS_ON_CPU if workload.platform == "cpu" else _CHUNKS_ELSEWHERE
-    size, devices = max(workload.state_bytes, 1), workload.devices
-    count = min(max(limits.best_bytes // size, _FEWEST_CHUNKS), limits.most)
-    count = min(count, workload.depth // devices // limits.shortest)
-    members = min(limits.most_bytes // (size * max(count, 1)), limits.most_members)
-    if count * devices < _FEWEST_CHUNKS or not members or not cost.gains_by_splitting(workload):
+def _for_recurrence(workload: Workload, rtol: float | None) -> Method | None:
+    length, devices = workload.depth // workload.devices, workload.devices
+    if workload.platform == "cpu":
+        count = max(_BEST_BYTES // max(workload.state_bytes, 1), _FEWEST_CHUNKS)
+        count = min(count, _MOST_CHUNKS, length // _SHORTEST_CHUNK)
+    else:
+        for interval in _NEWTON_INTERVALS:
+            launches, work = cost.newton_iteration(workload, interval)
+            if work <= _HIDDEN_WORK * launches and (newton := _newton(workload, rtol, interval)):
+                return newton
+        fitting = (n for n in _CHUNK_LENGTHS if _SWEEPS_TO_FAIL * n <= STAKE * workload.depth)
+        count = length // next(fitting, length + 1)
+    if count * devices < _FEWEST_CHUNKS:
         return None
-    return ProbedChunks(
-        count * devices, max_iterations=_MOST_REPAIRS, rtol=rtol, most_members=members
-    )
+    chunks = ProbedChunks(count * devices, max_iterations=_MOST_REPAIRS, rtol=rtol)
+    return chunks if most_members(chunks, workload) >= 1 else None
 
 
-def _best_newton(workload: Workload, rtol: float | None, rival: float) -> Newton | None:
-    if workload.platform == "cpu" or workload.devices > 1 or not workload.batchable:
+def _newton(
+    workload: Workload, rtol: float | None, interval: int, rival: float = STAKE
+) -> Newton | None:
+    is_possible = workload.batchable and workload.has_jacobian and _can_reach(rtol, workload)
+    if workload.platform == "cpu" or workload.devices > 1 or not is_possible:
         return None
-    each = cost.newton_iteration_seconds(workload)
-    share = _of_serial(each, workload)
+    share = _of_serial(sum(cost.newton_iteration(workload, interval)), workload)
     if _NEWTON_ITERATIONS * share > min(STAKE, rival):
         return None
-    return Newton(max_iterations=min(int(STAKE / share), _MOST_CYCLES), rtol=rtol)
+    most = min(int(STAKE / share), _MOST_CYCLES)
+    return Newton(max_iterations=most, rtol=rtol, interval=interval)
+
+
+def _can_reach(rtol: float | None, workload: Workload) -> bool:
+    """A state in half precision is too coarse to tell a solution from a guess."""
+    return workload.eps <= 2**-23 or (rtol or 0) >= workload.eps
 
 
 def best_cycles(workload: Workload, rtol: float | None) -> _Candidate:
@@ -118,7 +143,8 @@ def best_cycles(workload: Workload, rtol: float | None) -> _Candidate:
         cycles = max(1, math.ceil(-math.log10(tolerance) / digits))
         for factors in _hierarchies(workload.depth):
             solver = MGRIT(factors, coarse=rule, rtol=rtol)
-            candidates.append(_Candidate(solver, cycles, _share(solver, cycles, workload)))
+            share = _share(solver, cycles, workload) if _can_reach(rtol, workload) else math.inf
+            candidates.append(_Candidate(solver, cycles, share))
     return min(candidates, key=lambda candidate: candidate.share)
 
 

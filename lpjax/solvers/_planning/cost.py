@@ -68,13 +68,14 @@ def prices(workload: Workload) -> Prices:
     return Prices(figures.step_latency, evaluation, message, dealing)
 
 
-def newton_iteration_seconds(workload: Workload) -> float:
-    """With a dense Jacobian of the whole state, whose examples may turn out to be coupled."""
-    figures, width, price = machine(workload), workload.state_bytes / 4, prices(workload)
+def newton_iteration(workload: Workload, interval: int) -> tuple[float, float]:
+    """The seconds of its dependent steps, and of its work, with a Jacobian of the whole state."""
+    figures, width, price = machine(workload), workload.width, prices(workload)
     products = 4 * width**3 / figures.flops + 8 * width * workload.state_bytes / figures.bandwidth
-    dependent = 2 * math.log2(workload.depth) + 4 + _RESIDUAL_STEPS
-    each = (width + 4) * price.evaluation + products
-    return dependent * price.dependent + workload.depth * each
+    points = max(workload.depth // interval, 1)
+    dependent = 2 * math.log2(points) + 3 * interval + 1 + _RESIDUAL_STEPS
+    work = workload.depth * (width + 4) * price.evaluation + points * products
+    return dependent * price.dependent, work
 
 
 def pipeline_seconds(workload: Workload, microbatches: int) -> float:

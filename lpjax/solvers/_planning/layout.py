@@ -12,7 +12,7 @@ from lpjax.solvers._core.status import Status
 from lpjax.solvers._methods.pipeline.solver import Pipeline
 from lpjax.solvers._methods.serial import Serial
 from lpjax.solvers._planning import cost
-from lpjax.solvers._planning.choice import reason_for
+from lpjax.solvers._planning.choice import most_members, reason_for
 from lpjax.solvers._programs.workload import Workload
 from lpjax.solvers._tuning.cpu import SMALLEST_LIBRARY_PRODUCT
 
@@ -30,9 +30,9 @@ _SHALLOW = 16
 _NARROW_STATE_BYTES = 32
 
 # These are for accelerators, and come from counting what XLA compiles.
-_LARGEST_BLOCK_BYTES = 2**30  # of all the values that its steps make; most are fused away
 _FEWEST_STEPS_TO_UNROLL = 256
-_LONGEST_TRIP = 32
+_SERIAL_TRIP = 32
+_ITERATING_TRIP = 8  # An iteration has many loops to compile, and few trips in each.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -77,10 +77,10 @@ def lay_out(
     takes_any_length = all(splits) and all(
         m.rejoins or not f for m, f in zip(methods, factors, strict=True)
     )
-    for_cpu, in_one_block = workload.platform == "cpu", _fits_in_one_block(workload)
+    for_cpu = workload.platform == "cpu"
     if (
         takes_any_length
-        and not in_one_block
+        and for_cpu
         and workload.devices == stride == 1
         and max(intervals, default=1) <= workload.depth
     ):
@@ -98,15 +98,37 @@ def lay_out(
             status = obstacle
         vectorize = _vectorizes(method, workload, bool(factors))
         why = "" if asked is method or obstacle else reason_for(method, split, workload)
-        spacing, unroll = factors[0] if factors else 0, _unroll(workload)
-        tuning = for_cpu, unroll, split and in_one_block
-        return Pass(method, vectorize, spacing, status, split, why, *tuning)
+        return Pass(
+            *(method, vectorize, factors[0] if factors else 0, status, split, why),
+            for_cpu=for_cpu,
+            unroll=_unroll(workload, bool(factors)),
+            most_members=math.inf if asked is method else most_members(method, workload),
+        )
 
     forward, backward = map(plan, (solver, adjoint), methods, factors, splits)
     if stride > 1:
         # All intervals at once would hold every state again.
         backward = dataclasses.replace(backward, vectorize=False)
     return Layout(forward, backward, -(-workload.depth // granule) * granule, stride, microbatches)
+
+
+def with_other_platform(
+    layout: Layout, solver: Solver, adjoint: Solver, workload: Workload, obstacle: Status | None
+) -> Layout:
+    """`layout`, with the passes for an accelerator if it is a CPU's, and the other way round."""
+    platform = "gpu" if workload.platform == "cpu" else "cpu"
+    workload = dataclasses.replace(workload, platform=platform, device_kind="")
+    other = lay_out(solver, adjoint, workload, True, obstacle)
+    pairs = list(zip((layout.forward, layout.adjoint), (other.forward, other.adjoint), strict=True))
+    # What is stored for the backward pass is settled before the platform is known.
+    needs_more = any(
+        b.method._takes_long_steps() and (layout.stride > 1 or a.method != b.method)
+        for a, b in pairs
+    )
+    if needs_more or any(a.method.recompute for a, _ in pairs):
+        return layout
+    forward, backward = (dataclasses.replace(a, elsewhere=b) for a, b in pairs)
+    return dataclasses.replace(layout, forward=forward, adjoint=backward)
 
 
 def _microbatches(methods: tuple[Method, Method], workload: Workload) -> int:
@@ -124,17 +146,11 @@ def _splits(method: Method, workload: Workload) -> bool:
     return not method.recompute and cost.gains_by_splitting(workload)
 
 
-def _fits_in_one_block(workload: Workload) -> bool:
-    """A CPU wants blocks that stay in cache, and an accelerator as few kernels as can be."""
-    size = workload.traffic * workload.depth // workload.devices
-    return workload.platform != "cpu" and size <= _LARGEST_BLOCK_BYTES
-
-
-def _unroll(workload: Workload) -> int:
+def _unroll(workload: Workload, iterates: bool) -> int:
     is_worth_it = workload.depth >= _FEWEST_STEPS_TO_UNROLL and workload.batchable
     if workload.platform == "cpu" or not (is_worth_it and cost.mostly_waits(workload)):
         return 1
-    return _LONGEST_TRIP
+    return _ITERATING_TRIP if iterates else _SERIAL_TRIP
 
 
 def _vectorizes(method: Method, workload: Workload, iterates: bool) -> bool:

@@ -1,7 +1,6 @@
 """The chunks that `Auto` plans, which first look at whether the steps forget."""
 
 import dataclasses
-import math
 from typing import NamedTuple
 
 import jax
@@ -25,15 +24,15 @@ _FORGOTTEN = 1e-2
 
 @dataclasses.dataclass(frozen=True)
 class ProbedChunks(Chunks):
-    """`Chunks`, unless a `vmap` fills the device anyway or a probe finds that they remember."""
+    """`Chunks`, unless a probe finds that the steps remember.
 
-    most_members: int | None = 1
+    In one block on an accelerator, a first sweep is as quick as a probe, and stands for it.
+    """
 
     patience = 1
 
     def declines(self, chain: Chain) -> Status | None:
-        is_full = self._is_outnumbered(chain.loop.copies * math.prod(chain.loop.members))
-        return Status.NOT_FASTER if is_full or not chain.splits else None
+        return None if chain.splits or chain.loop.plan.in_one_block else Status.NOT_FASTER
 
     def worth_trying(self, chain: Chain) -> Array:
         return forgets(chain)

@@ -45,6 +45,12 @@ class Workload:
     calls_library: bool = False  # which keeps a loop from being one kernel
     batchable: bool = False  # many steps at once cost no more than one after another
     device_kind: str = ""
+    has_jacobian: bool = True  # in forward mode
+
+    @property
+    def width(self) -> float:
+        """The numbers in the state, if all are as precise as the most precise."""
+        return self.state_bytes / (8 if self.eps < 2**-23 else 4 if self.eps == 2**-23 else 2)
 
     @property
     def is_recurrence(self) -> bool:
@@ -74,6 +80,7 @@ class Workload:
             own_matrix_bytes=_own_matrix_bytes(body.written_out),
             traffic=traffic(body.written_out.jaxpr, [*body.inputs.state, *body.inputs.xs]),
             calls_library=not _LIBRARY_CALLS.isdisjoint(used),
+            has_jacobian="custom_vjp_call" not in used,
             batchable=body.hazards.batchable
             and not body.hazards.needs_true_states
             and not _skips_work(body.written_out),
