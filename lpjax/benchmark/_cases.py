@@ -4,7 +4,7 @@ import dataclasses
 from typing import Any
 
 import jax
-from jax.sharding import Mesh
+from jax.sharding import AxisType
 
 from lpjax.benchmark._blocks import attention_step, mlp_step, relu_step
 from lpjax.benchmark._measure import Case
@@ -41,7 +41,7 @@ def cases() -> list[Case]:
 def _cpu_cases() -> list[Case]:
     peaks: dict[str, Solver] = {"MGRIT, 2 inject cycles": REFERENCE}
     if jax.device_count() > 1:
-        mesh = Mesh(jax.devices()[:2], ("layers",))
+        mesh = jax.make_mesh((2,), ("layers",), (AxisType.Auto,))
         peaks["  on 2 devices"] = dataclasses.replace(REFERENCE, mesh=mesh)
         peaks["Pipeline(8) on 2 devices"] = Pipeline(8, mesh)
         peaks["Auto on 2 devices"] = Auto(mesh)

@@ -1,5 +1,7 @@
 """Names that serve lpjax's other packages and studies, with no promise of stability."""
 
+from lpjax.benchmark._accelerator.suite import count_tasks, time_tasks
+from lpjax.benchmark._accelerator.tasks import tasks
 from lpjax.benchmark._cases import fixed_cycles, suite
 from lpjax.benchmark._layer_suite import run_layers, timed_cases
 from lpjax.benchmark._networks import T_FINAL, Network, Params, loss, misfit
@@ -13,6 +15,7 @@ __all__ = [
     "Network",
     "Params",
     "Recurrence",
+    "count_tasks",
     "fixed_cycles",
     "loss",
     "misfit",
@@ -21,5 +24,7 @@ __all__ = [
     "run_layers",
     "run_recurrences",
     "suite",
+    "tasks",
+    "time_tasks",
     "timed_cases",
 ]

@@ -16,7 +16,6 @@ from lpjax.solvers._programs import jaxprs
 from lpjax.solvers._programs.body import Results
 from lpjax.solvers._programs.stages import Stages
 from lpjax.solvers._programs.summing import Summation
-from lpjax.solvers._programs.workload import traffic
 from lpjax.solvers._trees import (
     Index,
     Leaves,
@@ -33,7 +32,7 @@ from lpjax.solvers._trees import (
 )
 from lpjax.solvers._tuning.lanes import tuned_for_lanes
 
-# The most bytes of all the values that a block makes, which are mostly fused away, and most rows.
+# The most bytes and the most rows of a block. See `Stages.row_bytes`.
 _BLOCK_ON_CPU, _BLOCK_ELSEWHERE = (2**25, 1024), (2**30, 2**16)
 _FEWEST_ROWS = 16
 # With this many blocks, one needs less memory than the tape that the scan would store.
@@ -46,13 +45,11 @@ class Blocks:
     def __init__(self, chain: Chain, lanes: int) -> None:
         body = tuned_for_lanes(chain.loop.body) if lanes > 1 else chain.loop.body
         self.chain, self.lanes, self.stages = chain, lanes, Stages.of(body)
-        once, before, _, after = self.stages
+        once, _, _, after = self.stages
         self._shared = jaxprs.evaluate(once, *chain.shared[: len(once.invars)])
         self._after = Summation(after)
-        row_bytes = traffic(before.jaxpr, before.inputs.xs)
-        row_bytes += traffic(self._after.each, after.inputs.xs)
         most_bytes, most_rows = _BLOCK_ON_CPU if chain.loop.plan.for_cpu else _BLOCK_ELSEWHERE
-        rows = min(most_bytes // (max(row_bytes, 1) * chain.loop.copies), most_rows)
+        rows = min(most_bytes // (self.stages.row_bytes * chain.loop.copies), most_rows)
         rows = min(rows, max(chain.length // _FEWEST_BLOCKS, _FEWEST_ROWS), chain.length)
         self._most_steps = max(rows // lanes, 1)
 

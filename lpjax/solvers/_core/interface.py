@@ -175,6 +175,10 @@ class Iterative(Method):
     def _most_sweeps(self) -> int:
         return 2 + self.max_iterations
 
+    def _iterations_to_start(self, chain: Chain) -> int:
+        """How many make the first guess. They run in the same loop, so as to compile only once."""
+        return 0
+
     def _useful_iterations(self, chain: Any, /) -> tuple[int, int]:
         """How many can gain anything, and how many take as long as the serial sweep."""
         return self.max_iterations, self.max_iterations

@@ -19,6 +19,7 @@ from lpjax.solvers._programs.body import Body
 from lpjax.solvers._trees import Leaves, indices, is_continuous, precision, select_rows
 
 _BFLOAT16 = 2.0**-7  # its epsilon, which no hardware's rounding of a product exceeds
+_FLOAT32 = 2.0**-23  # A coarser state cannot tell noise from the small steps of a deep network.
 _NUDGE = 1.5  # epsilons, so that the nudged state is rounded differently
 # The noise of an interval is that of its steps, added up at random, until they begin to forget.
 _MOST_STEPS = 32
@@ -27,8 +28,15 @@ _MARGIN = 2
 _SHARE_OF_MOVEMENT = 1 / 8
 
 
-def coarsest_rounding(body: Body) -> float:
-    """The epsilon of the roughest operation on the way from one state to the next, or 0."""
+def rounding_to_allow(chain: Chain, forgets: bool) -> float:
+    """The epsilon of the noise that is worth measuring, or 0."""
+    own, roughest = precision(chain.start), _roughest(chain.loop.body)
+    # Many short chunks, which do not stop where they rejoin, meet even their state's own rounding.
+    return roughest if roughest > own else own * (forgets and chain.loop.plan.in_one_block)
+
+
+def _roughest(body: Body) -> float:
+    """Of the operations on the way from one state to the next."""
     jaxpr = body.state_only().jaxpr
     of_state = jaxprs.dependents(jaxpr, jaxpr.invars[body.counts[0] :][: body.counts[1]])
     on_the_way = jaxpr.replace(eqns=[e for e in jaxpr.eqns if of_state.intersection(e.outvars)])
@@ -59,7 +67,7 @@ def without_noise(chain: Chain, rounding: float, points: Leaves, ends: Leaves) -
         return [(x[0] - x[1]) + (x[2] - x[1]) if is_continuous(x) else x[1] for x in results]
 
     def excused(left: Array, point: Array, end: Array, noise: Array) -> Array:
-        if not 0 < precision([point]) < rounding or 0 in point.shape:
+        if not 0 < precision([point]) <= min(rounding, _FLOAT32) or 0 in point.shape:
             return end
         # Each element's largest at any point, after allowing for the size of the state there.
         within = tuple(range(1 + len(chain.loop.members), point.ndim))

@@ -10,7 +10,7 @@ from jax import Array, lax
 from lpjax._varying import vary, varying_axes
 from lpjax.solvers._core.chain import Chain
 from lpjax.solvers._core.interface import Iterate, Iterative
-from lpjax.solvers._core.noise import coarsest_rounding, without_noise
+from lpjax.solvers._core.noise import rounding_to_allow, without_noise
 from lpjax.solvers._core.residual import RELATIVE_NORMS, reach, residual, rounding_level
 from lpjax.solvers._core.status import Progress, Status
 from lpjax.solvers._core.trips import while_loop
@@ -56,10 +56,11 @@ class Iteration:
         useful, self._break_even = solver._useful_iterations(self.prepared)
         self._limit = min(solver.max_iterations, useful)
         self._steep_fall = precision(chain.start) ** 0.5
-        seeks_floor = solver.rtol is None and solver._norm() in RELATIVE_NORMS
-        self._rounding = coarsest_rounding(chain.loop.body) if seeks_floor else 0
         # A chain that forgets its start forgets its rounding too.
         self._forgets = solver.rejoins and (chain.splits or chain.loop.plan.in_one_block)
+        seeks_floor = solver.rtol is None and solver._norm() in RELATIVE_NORMS
+        self._rounding = rounding_to_allow(chain, self._forgets) if seeks_floor else 0
+        self._to_start = solver._iterations_to_start(chain) if seeks_floor and self._limit else 0
 
     def check_after(self, iterate: Iterate) -> tuple[Leaves, Progress]:
         """Iterate until the points pass. The sweep that checks them begins the next iteration."""
@@ -76,9 +77,8 @@ class Iteration:
         is_strict = (
             self.solver._norm() == "elementwise" and self.solver.rtol is None and self._limit
         )
-        progress = self.progress(
-            0, first, first == 0 if is_strict else self.is_met(first, first, False)
-        )
+        met = first == 0 if is_strict else self.is_met(first, first, False)
+        progress = self.progress(jnp.where(met, 0, -self._to_start), first, met)
         carry = _Carry(iterate, ends, progress, self.no_record(progress))
         carry = self._while(
             lambda carry: self.goes_on(carry.progress, carry.record), advance, carry
@@ -107,6 +107,8 @@ class Iteration:
         settled = ~halved | is_direct | (progress.iterations + 1 == self._limit)
         excess = self._excess(size, settled, points, ends, *scales)
         met = self.is_met(excess, size if first is None else first, settled)
+        if self._to_start:
+            met &= progress.iterations >= 0
         progress = self._advanced(progress, size, met)
         return progress, (jnp.where(halved, size, best), jnp.where(halved, 0, stalls + 1))
 
@@ -114,7 +116,7 @@ class Iteration:
         self, size: Array, settled: Array, points: Leaves, ends: Leaves, *scales: Leaves
     ) -> Array:
         """The residual, less the step's own noise once it no longer falls."""
-        if self._rounding <= precision(self.chain.start):
+        if not self._rounding:
             return size
         ends = without_noise(self.chain, self._rounding, points, ends)
         return jnp.where(settled, self.measure(points, ends, *scales), size)

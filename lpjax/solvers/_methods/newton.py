@@ -15,12 +15,23 @@ from lpjax.solvers._core.chain import Chain, left_ends
 from lpjax.solvers._core.interface import Iterate, Iterative
 from lpjax.solvers._core.residual import real_points
 from lpjax.solvers._core.status import Status
-from lpjax.solvers._trees import Leaves, indices, is_continuous, pick, put, repeated, row, select
+from lpjax.solvers._trees import (
+    Leaves,
+    indices,
+    is_continuous,
+    pick,
+    precision,
+    put,
+    repeated,
+    row,
+    select,
+)
 
 # The most bytes of Jacobians at one time, and the most steps. The time to compile an associative
 # scan grows with its length, but an accelerator pays for the kernels of every block.
 _BLOCK_ON_CPU, _BLOCK_ELSEWHERE = (2**24, 4096), (2**28, 2**16)
 _WIDEST_DENSE = 1024
+_HARMLESS_DRIFT = 2**-16
 _MOST_PROBES = 16  # of a diagonal
 
 
@@ -77,6 +88,11 @@ class Newton(Iterative):
 
     def start(self, chain: Chain, guess: Leaves | None) -> Iterate:
         return Iterate(guess or repeated(chain.typical_state, chain.intervals))
+
+    def _iterations_to_start(self, chain: Chain) -> int:
+        # The rounding of a solve from far away adds up along the chain, in jumps too small to see.
+        drift = precision(chain.start) * chain.depth / chain.spacing
+        return int(self.jacobian == "dense" and drift > _HARMLESS_DRIFT)
 
     def improve(self, chain: Chain, iterate: Iterate, ends: Leaves) -> Iterate:
         vectors, points = _Vectors(chain), iterate.points

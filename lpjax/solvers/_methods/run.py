@@ -21,7 +21,6 @@ from lpjax.solvers._programs.body import Operands, Results
 from lpjax.solvers._programs.peeling import peeled
 from lpjax.solvers._programs.stages import Stages
 from lpjax.solvers._programs.summing import Summation
-from lpjax.solvers._programs.workload import traffic
 from lpjax.solvers._trees import (
     Leaves,
     flipped,
@@ -34,7 +33,6 @@ from lpjax.solvers._trees import (
     zeros_of,
 )
 
-# Of all the values that the steps make. Most are fused away, and never reach memory.
 _LARGEST_BLOCK_BYTES = 2**32
 
 
@@ -79,11 +77,11 @@ def _in_stages(loop: Loop, inputs: Inputs) -> Outputs:
 
     The solver then gets only the core of the body, however often it sweeps.
     """
-    chain, body = chain_of(loop, inputs.operands), loop.body.written_out
-    size = traffic(body.jaxpr, [*body.inputs.state, *body.inputs.xs]) * loop.length * loop.copies
-    if loop.plan.for_cpu or not chain.splits or size > _LARGEST_BLOCK_BYTES:
+    chain = chain_of(loop, inputs.operands)
+    stages = Stages.of(loop.body) if chain.splits and not loop.plan.for_cpu else None
+    if stages is None or stages.row_bytes * loop.length * loop.copies > _LARGEST_BLOCK_BYTES:
         return _as_one(loop, inputs)
-    once, before, core, after = Stages.of(loop.body)
+    once, before, core, after = stages
     shared = jaxprs.evaluate(once, *chain.shared[: len(once.invars)])
     xs = chain.xs[: len(before.inputs.xs)]
     early = jax.vmap(lambda xs: before(shared, [], xs).ys, axis_size=loop.length)(xs)

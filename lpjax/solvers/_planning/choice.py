@@ -42,7 +42,7 @@ _SHORTEST_CHUNK, _MOST_CHUNKS = 512, 32
 _BEST_BYTES, _MOST_BYTES = 2**12, 2**14  # of all their states together
 _MOST_MEMBERS = 4  # of a `vmap`
 # On an accelerator, chunks that fail have cost this many sweeps, which must fit into the stake.
-_SWEEPS_TO_FAIL = 4
+_SWEEPS_TO_FAIL = 5
 _CHUNK_LENGTHS = (128, 64, 32)
 
 
@@ -104,17 +104,18 @@ def _for_recurrence(workload: Workload, rtol: float | None) -> Method | None:
     length, devices = workload.depth // workload.devices, workload.devices
     if workload.platform == "cpu":
         count = max(_BEST_BYTES // max(workload.state_bytes, 1), _FEWEST_CHUNKS)
-        count = min(count, _MOST_CHUNKS, length // _SHORTEST_CHUNK)
+        count, repairs = min(count, _MOST_CHUNKS, length // _SHORTEST_CHUNK), _MOST_REPAIRS
     else:
         for interval in _NEWTON_INTERVALS:
             launches, work = cost.newton_iteration(workload, interval)
             if work <= _HIDDEN_WORK * launches and (newton := _newton(workload, rtol, interval)):
                 return newton
         fitting = (n for n in _CHUNK_LENGTHS if _SWEEPS_TO_FAIL * n <= STAKE * workload.depth)
-        count = length // next(fitting, length + 1)
+        count = length // (each := next(fitting, length + 1))
+        repairs = min(max(int(STAKE * workload.depth / each) - 2, _MOST_REPAIRS), _MOST_CYCLES)
     if count * devices < _FEWEST_CHUNKS:
         return None
-    chunks = ProbedChunks(count * devices, max_iterations=_MOST_REPAIRS, rtol=rtol)
+    chunks = ProbedChunks(count * devices, max_iterations=repairs, rtol=rtol)
     return chunks if most_members(chunks, workload) >= 1 else None
 
 

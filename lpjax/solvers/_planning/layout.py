@@ -159,8 +159,10 @@ def _vectorizes(method: Method, workload: Workload, iterates: bool) -> bool:
     if workload.platform == "cpu":
         # Here a loop stays in cache, while vmap does not, and makes convolutions grouped ones.
         return workload.state_bytes <= _NARROW_STATE_BYTES and iterates
+    # XLA fuses a vector's products with those of the next step, so a serial sweep would not gain.
+    gains = iterates or workload.flops > workload.weight_bytes
     # Batching repeats the forward steps, which is free only while the device mostly waits.
-    return cost.mostly_waits(workload)
+    return gains and cost.mostly_waits(workload)
 
 
 def _stride(methods: tuple[Method, Method], intervals: set[int], workload: Workload) -> int:

@@ -29,7 +29,11 @@ class ProbedChunks(Chunks):
     In one block on an accelerator, a first sweep is as quick as a probe, and stands for it.
     """
 
-    patience = 1
+    patience = 2
+
+    def _useful_iterations(self, chain: Chain) -> tuple[int, int]:
+        # A CPU's sweep takes too long to try another once the residual has failed to halve.
+        return self.max_iterations, 0 if chain.loop.plan.for_cpu else self.max_iterations
 
     def declines(self, chain: Chain) -> Status | None:
         return None if chain.splits or chain.loop.plan.in_one_block else Status.NOT_FASTER

@@ -9,7 +9,8 @@ from jax.extend import core
 
 from lpjax.solvers._programs import jaxprs
 from lpjax.solvers._programs.body import Body, Operands, Results, flat
-from lpjax.solvers._programs.workload import least_to_store
+from lpjax.solvers._programs.summing import Summation
+from lpjax.solvers._programs.workload import least_to_store, traffic
 
 # Not slices: on a CPU, those of a step's input keep the whole step from being vectorised.
 _LEFT_IN_THE_CORE = jaxprs.names("broadcast_in_dim convert_element_type")
@@ -29,6 +30,13 @@ class Stages(NamedTuple):
     before: Body
     core: Body
     after: Body
+
+    @property
+    def row_bytes(self) -> int:
+        """Of all the values that `before` and `after` make for one step. Most are fused away."""
+        _, before, _, after = self
+        made = traffic(Summation(after).each, after.inputs.xs)
+        return max(made + traffic(before.jaxpr, before.inputs.xs), 1)
 
     @staticmethod
     def of(body: Body) -> "Stages":
