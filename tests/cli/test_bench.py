@@ -1,6 +1,7 @@
 """`lpjax bench`, on small networks. Nothing here asserts a time."""
 
 import dataclasses
+import importlib.util
 import json
 import subprocess
 import sys
@@ -10,6 +11,7 @@ import pytest
 
 from lpjax import MGRIT, Serial, layers
 from lpjax.benchmark import _cases, _layer_suite, _recurrence_suite, _series
+from lpjax.benchmark._accelerator import checks, counting, suite, tasks
 from lpjax.benchmark._layers._case import LayerCase
 from lpjax.benchmark._measure import Case
 from lpjax.benchmark._networks import Network, loss
@@ -81,6 +83,7 @@ def test_every_case_traces_as_it_would_on_an_accelerator():
     [
         (["--case", "tall"], "Unknown case 'tall'"),
         (["--suite", "layers", "--case", "peaks"], "Unknown case 'peaks'"),
+        (["--target", "h100", "--suite", "layers"], "do not go with --suite layers"),
         (["--json", "no/such/out.json"], "a folder that exists"),
     ],
 )
@@ -112,3 +115,70 @@ def test_the_recurrences_suite(monkeypatch, tmp_path, capsys):
     assert [row["method"].split(",")[0] for row in rows] == methods * 2
     assert rows[3]["speedup"] == pytest.approx(rows[0]["seconds"] / rows[3]["seconds"])
     assert 0 < max(row["error"] for row in rows) < 1e-3
+
+
+def test_the_accelerator_suite_checks_times_and_writes_tables(monkeypatch, tmp_path):
+    small = tasks.of_network(Network(32, (4, 8)), is_trained=False)
+    wanted = {
+        "right": checks.Check("small", MGRIT(on_failure="ignore")),
+        "hurried": checks.Check("small", MGRIT(max_iterations=1, on_failure="ignore")),
+    }
+    monkeypatch.setattr(checks, "small_tasks", lambda: {"small": small})
+    monkeypatch.setattr(checks, "checks", lambda: wanted)
+    monkeypatch.setattr(suite, "SCANS", {"scan": 1})
+    monkeypatch.setattr(_bench, "tasks", lambda: {"small": small})
+    out = tmp_path / "out.md"
+    assert main(["bench", "--suite", "accelerator", "--seconds", "0", "--markdown", str(out)]) == 1
+    rows = [line.strip("| ").split(" | ") for line in out.read_text().splitlines()]
+    verdicts = {row[0]: row[-1] for row in rows if row[0] in wanted}
+    assert verdicts == {"right": "passed", "hurried": "FAILED"}
+    timed = [row for row in rows if row[0] == "small"]
+    assert [row[1] for row in timed] == ["scan", "Serial", "Auto"] and timed[0][3] == "1"
+    assert all(0 < float(row[-1]) < 1e-5 for row in timed)
+
+    monkeypatch.setattr(checks, "checks", dict)
+    monkeypatch.setattr(suite, "_MOST_SECONDS", 0)
+    assert main(["bench", "--markdown", str(out)]) == 0
+    assert out.read_text().endswith("No time was left for: --case small\n")
+
+
+def test_counts_are_weighted_by_the_trips_of_each_loop():
+    program = """\
+%sum (a: f32[100]) -> f32[100] {
+  %a = f32[100]{0} parameter(0)
+  ROOT %b = f32[100]{0} add(%a, %a)
+}
+ENTRY %main (x: f32[100]) -> f32[100] {
+  %x = f32[100]{0} parameter(0)
+  %kernel = f32[100]{0} fusion(%x), kind=kLoop, calls=%sum
+  %inner = f32[100]{0} while(%x), backend_config={"known_trip_count":{"n":"5"}}
+  %outer = f32[100]{0} while(%x), metadata={op_name="lpjax_forward_iterations/while"}
+}"""
+    sequence = """\
+1: kWhile
+condition:
+  2: kKernel
+body:
+  3: kWhile
+condition:
+    4: kKernel
+body:
+    5: kCommandBuffer
+      6: kKernel
+      7: kKernel"""
+    names = {"outer": 1, "inner": 3, "kernel": 6}
+    metadata = "".join(f'profile_annotation: "{x}" thunk_id: {n}\n' for x, n in names.items())
+    counts = counting.tally(program, sequence, metadata, {"lpjax_forward_iterations": 3})
+    assert (counts.operations, counts.submits, counts.waits) == (4 + 30, 4 + 15, 4)
+    assert (counts.flops, counts.bytes) == (15 * 100, 15 * 800)
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("jax_cuda12_plugin"), reason="no h100 extra")
+def test_auto_meets_its_counts_on_an_h100(tmp_path):
+    command = ["bench", "--target", "h100", "--case", "narrow", "--json", tmp_path / "out.json"]
+    subprocess.run([sys.executable, "-m", "lpjax", *command], check=True)
+    *scans, serial, auto = json.loads((tmp_path / "out.json").read_text())["rows"]
+    operations, submits = (min(row[key] for row in scans) for key in ("operations", "submits"))
+    assert serial["operations"] <= 1.1 * operations and serial["submits"] <= 1.1 * submits
+    assert auto["operations"] <= operations / 10 and auto["submits"] <= submits
+    assert auto["waits"] <= 25 and auto["gradient_error"] <= 1e-4

@@ -64,6 +64,16 @@ class TestNewton(Conformance):
     solver, iterations, examples = lpjax.Newton(), 6, 6
 
 
+@pytest.mark.usefixtures("accelerator")
+class TestNewtonOnIntervalsOnAnAccelerator(Conformance):
+    solver, iterations, examples = lpjax.Newton(interval=4), 6, 3
+
+
+@pytest.mark.usefixtures("accelerator")
+class TestChunksOnAnAccelerator(Conformance):
+    solver, iterations, forgets, examples = lpjax.Chunks(8), 3, True, 4
+
+
 class TestDiagonalNewtonOnDevices(Conformance):
     solver, iterations, examples = lpjax.Newton("diagonal", mesh=GRID), 20, 3
 

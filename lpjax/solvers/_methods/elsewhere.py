@@ -13,7 +13,7 @@ from lpjax._varying import vary, varying_axes
 from lpjax.solvers._core.loop import Inputs, Loop, Outputs
 from lpjax.solvers._core.recompute import ReplayingChain
 from lpjax.solvers._core.status import Report, obstacle_in
-from lpjax.solvers._methods.run import blank_outputs, run_as_planned
+from lpjax.solvers._methods.run import blank_outputs, declined, run_as_planned
 from lpjax.solvers._trees import PyTree, cut, first_rows, flipped, padded, rows
 
 Run = Callable[[Loop, Inputs], Outputs]
@@ -22,14 +22,15 @@ Run = Callable[[Loop, Inputs], Outputs]
 def run_elsewhere(loop: Loop, inputs: Inputs) -> Outputs:
     plan, blank = loop.plan.elsewhere, blank_outputs(loop, inputs).report
     assert plan is not None
-    other = loop.replace(plan=plan.in_order() if obstacle_in(loop.body) else plan)
+    obstacle = obstacle_in(loop.body) if plan.spacing else None
+    other = loop.replace(plan=plan.in_order() if obstacle else plan)
     granule = math.prod(plan.method._factors(loop.depth))
     length = -(-loop.depth // granule) * granule
     has_same_points = (plan.spacing, length) == (loop.plan.spacing, loop.length)
     inputs = Inputs(inputs.operands, inputs.guess if has_same_points else None)
     results, report = _without_stride(_with_length(length), other, inputs)
     if blank is None or report is None:
-        return Outputs(results, blank)
+        return Outputs(results, declined(loop, blank, obstacle or plan.status))
     slots, history = blank.progress.residuals.shape[-1], report.progress.residuals
     history = jnp.pad(history, [(0, 0)] * (history.ndim - 1) + [(0, slots)])[..., :slots]
     progress = vary(report.progress._replace(residuals=history), varying_axes(blank.progress))

@@ -1,6 +1,7 @@
 """The cost model: steps counted along the critical path of a pass, and what they take."""
 
 import dataclasses
+import functools
 import math
 import operator
 import os
@@ -122,6 +123,7 @@ def pipeline_pass(depth: int, devices: int, microbatches: int) -> Tally:
     return turns * Tally(length, length, int(devices > 1))
 
 
+@functools.lru_cache(maxsize=4096)  # Every eager call prices the same hierarchies.
 def mgrit_pass(solver: MGRIT, depth: int, devices: int, cycles: int) -> Tally:
     """A cold solve by `cycles` V-cycles, with its last sweep."""
     factors = solver._factors(depth)

@@ -66,7 +66,8 @@ def lay_out(
     obstacle: Status | None = None,
 ) -> Layout:
     """With an `obstacle`, both passes are serial whatever their solvers."""
-    methods = solver._choose(workload), adjoint._choose(workload)
+    first = solver._choose(workload)
+    methods = first, first if adjoint is solver else adjoint._choose(workload)
     factors = [() if obstacle else method._factors(workload.depth) for method in methods]
     microbatches = 1 if obstacle else _microbatches(methods, workload)
     intervals = {f[0] for f in factors if f}
