@@ -12,6 +12,7 @@ from jax import lax
 
 import lpjax
 from lpjax import Status
+from lpjax.solvers._planning import machines
 from lpjax.solvers.internal import counting_trips, planning_for
 from tests.solvers.problems import assert_close, layer_mesh, network, score, tanh_step
 
@@ -85,13 +86,14 @@ class TestOnAnAccelerator:
         ("problem", "reverse"),
         [
             (lambda: resnet(2500), False),
-            (lambda: resnet(32772, 16, 16), True),  # A CPU keeps only one of its states in four.
+            (lambda: resnet(16388, 16, 16), True),  # A CPU keeps only one of its states in four.
             (lambda: rnn(9001), True),
             (lambda: rnn(4100, 64), False),
         ],
         ids=["Newton", "MGRIT", "Newton on intervals", "Chunks"],
     )
-    def test_auto_iterates_to_the_scans_gradient(self, problem, reverse, is_named):
+    def test_auto_iterates_to_the_scans_gradient(self, problem, reverse, is_named, monkeypatch):
+        monkeypatch.setattr(machines, "ACCELERATOR", machines.H100)
         planning = planning_for("h100") if is_named else contextlib.nullcontext()
         with planning, counting_trips() as trips:
             reports = check(problem(), reverse=reverse)

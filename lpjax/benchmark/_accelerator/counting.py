@@ -37,7 +37,10 @@ _LIMITS = {
     "runtime_version": '"12.8.0"',
 }
 # These change the code inside the kernels alone, which is not counted.
-_QUICKLY = {"xla_backend_optimization_level": 0, "xla_gpu_disable_gpuasm_optimizations": True}
+_QUICKLY: dict[str, Any] = {
+    "xla_backend_optimization_level": 0,
+    "xla_gpu_disable_gpuasm_optimizations": True,
+}
 _THUNK = re.compile(r"^( *)(\d+): k(\w+)|^ *(condition|body|\w*branch\w*):", re.MULTILINE)
 _ANNOTATION = re.compile(r'profile_annotation: "(.*)"\s+thunk_id: (\d+)')
 

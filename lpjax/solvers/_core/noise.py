@@ -16,7 +16,7 @@ from lpjax.solvers._core.chain import Chain, left_ends
 from lpjax.solvers._core.residual import real_points
 from lpjax.solvers._programs import jaxprs
 from lpjax.solvers._programs.body import Body
-from lpjax.solvers._trees import Leaves, indices, is_continuous, precision, select_rows
+from lpjax.solvers._trees import Index, Leaves, indices, is_continuous, precision, select_rows
 
 _BFLOAT16 = 2.0**-7  # its epsilon, which no hardware's rounding of a product exceeds
 _FLOAT32 = 2.0**-23  # A coarser state cannot tell noise from the small steps of a deep network.
@@ -56,7 +56,7 @@ def without_noise(chain: Chain, rounding: float, points: Leaves, ends: Leaves) -
     """`ends`, with the points in place of the elements whose jumps noise can account for."""
     lefts = left_ends(chain.incoming(points), points)
 
-    def second_difference(interval: Array, state: Leaves) -> Leaves:
+    def second_difference(interval: Index, state: Leaves) -> Leaves:
         def nudged(sign: Array) -> Leaves:
             factor = 1 + sign * _NUDGE * rounding
             moved = [x * factor.astype(x.dtype) if is_continuous(x) else x for x in state]

@@ -39,8 +39,8 @@ def multiply_and_add(params: dict[str, Any], a: Array, b: Array) -> Array:
 
 
 def system_kernel(equation: core.JaxprEqn) -> Kernel | None:
-    kernel = {"lu": _lu, "triangular_solve": _triangular_solve}.get(equation.primitive.name)
-    if kernel is None:
+    kernels: dict[str, Kernel] = {"lu": _lu, "triangular_solve": _triangular_solve}
+    if (kernel := kernels.get(equation.primitive.name)) is None:
         return None
     matrix: Any = equation.invars[0].aval
     rows, columns = matrix.shape[-2:]
