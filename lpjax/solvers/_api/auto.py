@@ -30,7 +30,7 @@ class Auto(Solver):
 
     For a long recurrence whose steps share their weights it takes `Chunks`, unless a probe finds
     that the steps forget too slowly, or a batch fills the device anyway. It then splits the body,
-    as `Serial(split=True)` does. It considers `Newton` only on an accelerator.
+    as `Serial(split=True)` does. On an accelerator, it takes `Newton` for a narrow state.
 
     On several devices it takes `Pipeline` if the step lets the batch be split and the modelled
     gain is clear. It takes MGRIT only if the cycles that a trained network is likely to need beat
