@@ -68,9 +68,7 @@ def _train(config: Config, folder: str, argv: list[str], *, resume: bool) -> Non
     out = CommandRun(folder, config, argv, run_files(dataset), resume=resume)
     if resume:
         check_same(out.folder, dataset)
-    # JAX would log a traceback for solver.on_failure=raise, which `main` reports.
-    logging.getLogger("jax._src.callback").setLevel(logging.CRITICAL)
-    # So would Orbax for a full disk or a damaged checkpoint.
+    # Orbax would log a traceback for a full disk or a damaged checkpoint, which `main` reports.
     logging.getLogger("absl").setLevel(logging.CRITICAL)
     try:
         config.multilevel.train(

@@ -2,18 +2,17 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
-from lpjax._varying import vary, varying_axes
 from lpjax.solvers._core.blocks import Blocks
 from lpjax.solvers._core.chain import Chain, left_end
 from lpjax.solvers._core.interface import Iterate, Iterative
 from lpjax.solvers._core.loop import Outputs
+from lpjax.solvers._core.raising import raise_unless_converged
 from lpjax.solvers._core.rejoining import sweep_until_joined
 from lpjax.solvers._core.residual import real_points, residual
 from lpjax.solvers._core.status import Progress, Report, Status
@@ -22,8 +21,6 @@ from lpjax.solvers._core.sweep import last_sweep, solve_serially
 from lpjax.solvers._core.trips import while_loop
 from lpjax.solvers._programs.body import Results
 from lpjax.solvers._trees import Leaves, add, flipped, indices, row, select, select_rows, zeros_like
-
-T = TypeVar("T")
 
 
 def solve_iteratively(solver: Iterative, chain: Chain, guess: Leaves | None) -> Outputs:
@@ -53,12 +50,13 @@ def solve_iteratively(solver: Iterative, chain: Chain, guess: Leaves | None) -> 
         points = iteration.chain.relax(points)
     if solver.on_failure == "serial":
         points = _finish_serially(chain, points, progress.converged)
-    elif solver.on_failure == "raise":
-        points, progress = _raise_unless_converged(chain, points, progress)
     results = results or last_sweep(chain, chain.incoming(points), points)
     if solver.lagged_gradient and chain.loop.is_adjoint and unimproved:
         results = results._replace(ys=_lagged(chain, results.ys, unimproved))
-    return _reported(chain, results._replace(state=_final_state(chain, points)), points, progress)
+    results = results._replace(state=_final_state(chain, points))
+    if solver.on_failure == "raise":
+        results, progress = raise_unless_converged(chain, results, progress)
+    return _reported(chain, results, points, progress)
 
 
 def _by_rejoining(iteration: Iteration, chain: Chain, iterate: Iterate) -> Outputs:
@@ -80,7 +78,7 @@ def _by_rejoining(iteration: Iteration, chain: Chain, iterate: Iterate) -> Outpu
         results = Results(ring.only_at(device, row(points, interval)), ys, sums)
         results = _unless(chain, is_kept, lambda _, old: solve_serially(chain, old.ys), results)
     if solver.on_failure == "raise":
-        results, progress = _raise_unless_converged(chain, results, progress)
+        results, progress = raise_unless_converged(chain, results, progress)
     return _reported(chain, results, points, progress)
 
 
@@ -95,32 +93,6 @@ def _finish_serially(chain: Chain, points: Leaves, converged: Array) -> Leaves:
         return for_members(~converged, chain.in_order(chain.cross), points, axis=1)
 
     return _unless(chain, converged.all(), exact, points)
-
-
-def _raise_unless_converged(chain: Chain, found: T, progress: Progress) -> tuple[T, Progress]:
-    name = type(chain.loop.plan.method).__name__
-    which = "adjoint" if chain.loop.is_adjoint else "forward"
-
-    def complain(converged: Any, size: Any, iterations: Any) -> Any:
-        if not converged:
-            is_finite = np.isfinite(size).all()
-            advice = "Raise max_iterations or rtol, or use" if is_finite else "Use"
-            raise RuntimeError(
-                f"{name} did not converge: the {which} residual is {np.max(size):.3g} after "
-                f"{np.max(iterations)} cycles. {advice} on_failure='serial' to finish such "
-                "solves exactly."
-            )
-        return np.bool_(True)
-
-    def check(converged: Array, _: Array) -> Array:
-        flag = jax.ShapeDtypeStruct((), jnp.bool_)
-        facts = (converged, progress.residual, progress.iterations)
-        passed = jax.pure_callback(complain, flag, *facts, vmap_method="sequential")
-        return vary(passed, varying_axes(converged))
-
-    passed = _unless(chain, progress.converged.all(), check, progress.converged.all())
-    # Every result depends on the check, so that the compiler cannot drop it.
-    return select(passed, (found, progress), zeros_like((found, progress)))
 
 
 def _unless(
