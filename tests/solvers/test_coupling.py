@@ -5,6 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
+from jax.extend import core
+from jax.interpreters import batching
 
 import lpjax
 import lpjax.layers
@@ -68,6 +70,17 @@ def own_dropout(impl):
     return jax.vmap(draw)
 
 
+def new_operation(function, batch):
+    """A primitive that no list of names can know."""
+    primitive = core.Primitive("new")
+    primitive.def_impl(function)
+    primitive.def_abstract_eval(lambda x: x)
+    if batch:
+        rule = lambda _, xs, axes: batch(primitive.bind, *xs, *axes)  # noqa: E731
+        batching.fancy_primitive_batchers[primitive] = rule
+    return lambda u: u * primitive.bind(lax.stop_gradient(u))
+
+
 GAIN = jnp.linspace(1.0, 2.0, 4)
 MASK = np.arange(4.0).reshape(4, 1, 1, 1)
 TABLE = np.sin(np.arange(2000.0)).reshape(-1, 1, 1, 1)
@@ -98,9 +111,17 @@ SEPARABLE = {
     "where-in-a-loop": looped(lambda u: jnp.where(u > 0, u * GAIN, 0)),
     "where-in-a-branch": branched(lambda u: jnp.where(u > 0, u * GAIN, 0)),
     "solved-weights": lambda u: u @ jnp.linalg.inv(jnp.diag(GAIN)),
+    "base-two": lambda u: jnp.exp2(jnp.log2(u * GAIN)),
+    "special-functions": lambda u: jax.scipy.special.gammainc(GAIN, u),
+    "counted-bits": lambda u: u * lax.population_count(lax.clz(u.astype(int))),
+    "own-factors": lambda u: u * lax.linalg.lu(lax.stop_gradient(u))[0],
+    "new-operation": new_operation(jnp.sin, lambda bind, x, axis: (bind(x), axis)),
     "looked-up": lambda u: u + GAIN[u.astype(int)],
 }
 COUPLED = {
+    "new-operation": new_operation(jnp.flip, lambda bind, x, axis: (jax.lax.map(bind, x), 0)),
+    "new-operation-without-vmap": new_operation(jnp.flip, None),
+    "factorised-across": lambda u: u * lax.linalg.lu(lax.stop_gradient(u).T)[0].T,
     "table-in-a-jit": jax.jit(lambda u: u + TABLE[: len(u)]),
     "squared-gradient": with_backward_rule(lambda g: g * g),
     "inverted-gradient": with_backward_rule(lambda g: 1 / g),

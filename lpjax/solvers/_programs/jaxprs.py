@@ -14,9 +14,9 @@ def names(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-PLAIN_CALLS = names("closed_call jit")
+PLAIN_CALLS = names("closed_call eval_jaxpr jit")
 # Inlining these loses their derivative rules, so it suits only programs that are about to run.
-CALLS = PLAIN_CALLS | names("checkpoint custom_jvp_call custom_vjp_call eval_jaxpr remat remat2")
+CALLS = PLAIN_CALLS | names("checkpoint custom_jvp_call custom_vjp_call remat remat2")
 # Recomputing these costs less than a round trip through memory. Comparisons are not among them:
 # their results are smaller than the values that they would be recomputed from.
 CHEAP = names(
@@ -44,6 +44,11 @@ def evaluate(jaxpr: core.Jaxpr, *arguments: Any) -> list[Any]:
 
 def is_program(value: Any) -> bool:
     return isinstance(value, core.Jaxpr | core.ClosedJaxpr)
+
+
+def is_call(equation: core.JaxprEqn) -> bool:
+    """Whether it runs one program once. JAX's new calls are known by their parameter."""
+    return equation.primitive.name in CALLS or "call_jaxpr" in equation.params
 
 
 def opened(program: Any) -> core.Jaxpr:

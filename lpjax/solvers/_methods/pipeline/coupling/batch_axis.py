@@ -1,13 +1,14 @@
-"""Which operations leave the batch axis of their operands alone. An unknown one does not."""
+"""Which operations leave the batch axis of their operands alone."""
 
 import dataclasses
 import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import jax
 from jax.extend import core
 
-from lpjax.solvers._programs.jaxprs import CALLS, equations, names
+from lpjax.solvers._programs.jaxprs import apply, equations, is_call, names
 
 Shape = Sequence[int]
 
@@ -21,7 +22,7 @@ _ELEMENTWISE = names(
     shift_right_logical sign sin sinh sqrt square stop_gradient sub tan tanh xor"""
 )
 # These only move values or hold other programs, which are checked in their turn.
-_HARMLESS = CALLS | names(
+_HARMLESS = names(
     """broadcast_in_dim cond device_put name optimization_barrier pvary random_unwrap random_wrap
     reshard shard_map sharding_constraint squeeze transpose while"""
 )
@@ -34,6 +35,9 @@ _AXIS_PARAMETERS = {
 }
 _AXIS_PARAMETER = {name: key for key, text in _AXIS_PARAMETERS.items() for name in names(text)}
 _WINDOWED = ("reduce_window", "select_and_")
+_MOVING = names(
+    "conv_general_dilated dynamic_slice dynamic_update_slice fft gather pad reshape slice tile"
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,7 +59,7 @@ class BatchAxis:
         marked = [self._of(shape) for shape in (*ins, *outs)]
         if any(len(axes) > 1 for axes in marked):
             return False
-        if not any(marked) or name in _ELEMENTWISE | _HARMLESS:
+        if not any(marked) or name in _ELEMENTWISE | _HARMLESS or is_call(equation):
             return True
         if name in _AXIS_PARAMETER:
             named = params[_AXIS_PARAMETER[name]]
@@ -71,6 +75,8 @@ class BatchAxis:
             return not marked[0] and self._avoids(ins[1], [len(ins[1]) - 1 - params["left_side"]])
         if name == "dot_general":
             return self._avoids(ins[0], params["dimension_numbers"][0][0])
+        if name not in _MOVING and not name.startswith(("scatter", *_WINDOWED)):
+            return self._is_its_own_vmap(equation)
         # The rest have the batch in their first operand and in their result, at one length.
         if name != "gather" and not (marked[0] and marked[len(ins)]):
             return False
@@ -104,7 +110,29 @@ class BatchAxis:
         if name.startswith(_WINDOWED):
             keys = "window_dimensions", "window_strides", "padding"
             return [params[key][axis] for key in keys] == [1, 1, (0, 0)]
-        return name in ("slice", "dynamic_slice", "tile")
+        return True
+
+    def _is_its_own_vmap(self, equation: core.JaxprEqn) -> bool:
+        """Whether `vmap` makes this very operation of one example's, whatever its name."""
+        axes = [self._of(shape) for shape in shapes(equation.outvars)]
+        # Generators may draw from a whole batch of keys, and programs may do anything.
+        is_opaque = equation.primitive.name.startswith(("random_", "rng_")) or equation.effects
+        if is_opaque or any(core.jaxprs_in_params(equation.params)) or not (axes and all(axes)):
+            return False
+        (axis,), out = axes[0], shapes(equation.outvars)[0]
+        types, in_axes = [], []
+        for x, shape in zip(equation.invars, shapes(equation.invars), strict=True):
+            if len(shape) == len(out) and shape[axis] == 1:  # It is broadcast to every example.
+                shape = (*shape[:axis], out[axis], *shape[axis + 1 :])
+            types.append(jax.ShapeDtypeStruct(shape, getattr(x.aval, "dtype", bool)))
+            in_axes.append(next(iter(self._of(shape)), None))
+        mapped = jax.vmap(lambda *xs: apply(equation, *xs), tuple(in_axes), [x for (x,) in axes])
+        try:
+            (made,) = jax.make_jaxpr(mapped)(*types).eqns
+            is_same = made.primitive is equation.primitive and made.params == equation.params
+        except Exception:  # It has no such form for one example, or no batching rule.
+            return False
+        return is_same and shapes(made.outvars) == shapes(equation.outvars)
 
     def _of(self, shape: Shape) -> list[int]:
         return [axis for axis, size in enumerate(shape) if size and size % self.prime == 0]

@@ -5,7 +5,7 @@ from typing import Any, Protocol, TypeVar
 
 from jax.extend import core
 
-from lpjax.solvers._programs.jaxprs import CALLS, is_program, opened
+from lpjax.solvers._programs.jaxprs import is_call, is_program, opened
 
 T = TypeVar("T")
 
@@ -29,7 +29,7 @@ def interpret(program: Any, inputs: Sequence[T], rules: Rules[T]) -> list[T]:
         ]
 
     for equation in jaxpr.eqns:
-        if equation.primitive.name in CALLS:
+        if is_call(equation):
             (called,) = filter(is_program, equation.params.values())
             results = interpret(called, read(equation.invars), rules)
         else:
