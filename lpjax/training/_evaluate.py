@@ -10,7 +10,7 @@ from lpjax.data import Examples
 from lpjax.models import Model
 from lpjax.solvers import Solver
 from lpjax.training._network import first_statistics, forward, has_statistics
-from lpjax.training._placement import Placement
+from lpjax.training._placement import Placement, unpadded
 from lpjax.training._task import measure
 
 
@@ -42,7 +42,8 @@ def evaluate(
         batch = placement.put_batch(examples.take(slice(start, start + batch_size)))
         if sums:  # Reading may run one batch ahead, but not fill the devices with batches.
             jax.block_until_ready(sums[-1])
-        sums.append(_sums(*fixed, params, state, *batch))
+        with placement.context():
+            sums.append(_sums(*fixed, params, state, *batch))
     loss, correct = (np.array(sums, dtype=float).sum(axis=0) / examples.labels.size).tolist()
     return Score(loss, None if examples.task == "values" else correct)
 
@@ -57,6 +58,7 @@ def _sums(
     inputs: jax.Array,
     labels: jax.Array,
 ) -> tuple[jax.Array, Any]:
+    params, state = unpadded((params, state))
     if state is None:
         state = first_statistics(model, params, inputs.shape[1:])
     outputs, _ = forward(model, params, state, inputs, None, solver=solver)

@@ -6,6 +6,9 @@ import math
 import time
 from typing import Any
 
+import jax
+import jax.numpy as jnp
+
 from lpjax._checks import check_count
 from lpjax.data import Dataset
 from lpjax.training._evaluate import evaluate
@@ -17,12 +20,14 @@ from lpjax.training._placement import Placement
 from lpjax.training._processes import is_leader
 from lpjax.training._progress import progress_bar, show
 from lpjax.training._signals import HeldSignals
-from lpjax.training._state import Start
+from lpjax.training._state import Start, State
 from lpjax.training._stepper import Method, Stepper
 from lpjax.training._storage import _resume
 from lpjax.training._storage._fingerprint import check_fingerprint, fingerprint
 from lpjax.training._storage._run import Run
 from lpjax.training._task import classes_used
+
+_SAVE = Run.save
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,6 +57,7 @@ def fit(recipe: Recipe, start: Start, dataset: Dataset, plan: Plan, run: Run | N
     )
     order = _resume.Order(start.seed, plan.batch_size, len(dataset.train))
     with HeldSignals() as signals, contextlib.ExitStack() as cleanup:
+        cleanup.enter_context(Placement.of(recipe.solver, recipe.adjoint).context())
         seen: dict[str, Any] = {}
         if run is not None:
             cleanup.callback(run._close)
@@ -78,14 +84,21 @@ def fit(recipe: Recipe, start: Start, dataset: Dataset, plan: Plan, run: Run | N
             _check_finite(record, saved_step, weights_are_finite=not keep or stepper.is_finite())
             if run is not None and keep:
                 notes = {"data": order.as_notes(), "dataset": seen, "pacer": stepper.pacer.counters}
-                run.save(stepper.state, notes)
+                run.save(_to_save(stepper, run), notes)
             show(bar, record)
             if stop and step < steps:
                 break
         else:
             if run is not None:
                 run.finish()
-    return Trained(stepper.state.params, history, stepper.state.statistics)
+        params, statistics = stepper.plain((stepper.state.params, stepper.state.statistics))
+    return Trained(params, history, statistics)
+
+
+def _to_save(stepper: Stepper, run: Run) -> State:
+    """Our own `save` has finished when it returns. Another may keep what the next step deletes."""
+    state = stepper.plain(stepper.state)
+    return state if getattr(run.save, "__func__", None) is _SAVE else jax.tree.map(jnp.copy, state)
 
 
 def _set_out(
@@ -115,7 +128,7 @@ def _set_out(
     stepper.pacer.counters = checkpoint.notes.get("pacer", stepper.pacer.counters)
     if recipe.warm_start and steps > done:
         guess = _resume.restore_warm_start(checkpoint, stepper.warm_start_shapes, placement)
-        stepper.state = stepper.state._replace(warm_start=guess)
+        stepper.hold(state._replace(warm_start=guess))
     return stepper, list(run.history), done
 
 

@@ -43,8 +43,8 @@ def train(
         optimizer: Any optax optimiser that needs only the gradient and the weights.
         steps: The number of updates, with those that a resumed run has made already.
         batch_size: The examples per update. None takes them all, always in the same order.
-        solver: The solver of the forward pass. With a mesh, each stack whose depth its axis
-            divides is sharded by layer, and the batch over the axis "data" if there is one.
+        solver: The solver of the forward pass. With a mesh, each stack is sharded by layer, and
+            the batch over the axis "data" if there is one.
         adjoint: The solver of the backward pass; by default `solver`.
         warm_start: Start both solves from the previous step's states. It pays with
             `batch_size=None`, where they belong to the same examples.

@@ -1,9 +1,13 @@
 """Which device holds which part of the weights, the warm starts and the batch."""
 
+import contextlib
 import dataclasses
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec, Sharding, SingleDeviceSharding
 
@@ -19,6 +23,24 @@ def leaf_name(path: tuple[Any, ...]) -> str:
     return jax.tree_util.keystr(path, simple=True, separator="/")
 
 
+@functools.partial(jax.tree_util.register_dataclass, data_fields=["rows"], meta_fields=["depth"])
+@dataclasses.dataclass(frozen=True)
+class Padded:
+    """`depth` layers and then zeros. Outside a compiled program, JAX splits arrays only evenly."""
+
+    rows: jax.Array
+    depth: int
+
+
+def unpadded(tree: Any) -> Any:
+    """Undo `Placement.padded`. Inside a compiled program, that moves nothing."""
+
+    def is_padded(x: Any) -> bool:
+        return isinstance(x, Padded)
+
+    return jax.tree.map(lambda x: x.rows[: x.depth] if is_padded(x) else x, tree, is_leaf=is_padded)
+
+
 @dataclasses.dataclass(frozen=True)
 class Placement:
     """Layers are split along `axis` of `mesh`, and examples along its axis "data" if it has one."""
@@ -31,6 +53,7 @@ class Placement:
         for solver in solvers:
             if solver.mesh is not None:
                 # Explicit axes would make every layer outside the solver state its own layout.
+                # `jax.make_mesh` might put the devices in another order than the solver's.
                 return Placement(Mesh(solver.mesh.devices, solver.mesh.axis_names), solver.axis)
         return Placement()
 
@@ -57,28 +80,50 @@ class Placement:
             return 1
         return self.mesh.shape.get(DATA_AXIS, 1)
 
+    def context(self) -> contextlib.AbstractContextManager[Any]:
+        """Puts this mesh in place of a caller's `jax.set_mesh` with explicit axes."""
+        is_explicit = self.mesh is not None and jax.sharding.get_abstract_mesh().explicit_axes
+        return jax.set_mesh(self.mesh) if is_explicit else contextlib.nullcontext()
+
     def exact_solver(self) -> Serial:
         """The serial sweep that leaves every layer where it is."""
         return Serial() if self.axis is None else Serial(mesh=self.mesh, axis=self.axis)
 
-    def _sharding(self, name: str, shape: tuple[int, ...], layered: bool) -> Sharding:
+    def _axes(self, name: str, layered: bool) -> tuple[str | None, ...]:
+        """The mesh axes that a leaf's leading dimensions belong on."""
         parts = name.split("/")
         if parts[0] != "warm_start":
             # Optimisers mirror the parameter tree, so one rule also finds their moments.
-            return self._split(shape, self.axis if layered else None)
+            return (self.axis if layered else None,)
         batch = DATA_AXIS if self.data_devices > 1 else None
-        return (
-            self._split(shape, batch) if "final" in parts else self._split(shape, self.axis, batch)
-        )
+        return (batch,) if "final" in parts else (self.axis, batch)
 
-    def layout(self, tree: Any) -> Any:
-        """The layout of each leaf of the training state, or of a part of it."""
+    def _map(self, function: Callable[..., Any], tree: Any) -> Any:
+        """`function(leaf, *axes)` of each leaf of the training state, or of a part of it."""
         leaves, structure = jax.tree.flatten_with_path(tree)
         each = [
-            self._sharding(leaf_name(path), np.shape(x), is_layered(stacks))
+            function(x, *self._axes(leaf_name(path), is_layered(stacks)))
             for (path, x), stacks in zip(leaves, stacks_around(tree), strict=True)
         ]
         return jax.tree.unflatten(structure, each)
+
+    def layout(self, tree: Any) -> Any:
+        """The layout of each leaf of the training state, or of a part of it."""
+        return self._map(lambda x, *axes: self._split(np.shape(x), *axes), tree)
+
+    def padded(self, tree: Any) -> Any:
+        """Inside a compiled program, lay out `tree` with every stack split by layer."""
+        if (mesh := self.mesh) is None:
+            return tree
+
+        def lay_out(x: jax.Array, *axes: str | None) -> Any:
+            is_layered = x.ndim and self.axis and axes[0] == self.axis
+            if not (is_layered and (missing := -len(x) % mesh.shape[self.axis])):
+                return jax.lax.with_sharding_constraint(x, self._split(x.shape, *axes))
+            rows = jnp.pad(x, [(0, missing)] + [(0, 0)] * (x.ndim - 1))  # Concatenating gathers.
+            return Padded(lay_out(rows, *axes), len(x))
+
+        return self._map(lay_out, tree)
 
     def put(self, tree: Any) -> Any:
         """Lay out a tree whose host arrays are the same in every process."""
@@ -98,13 +143,24 @@ class Placement:
         return jax.device_put(x, sharding)
 
     def _split(self, shape: tuple[int, ...], *axes: str | None) -> Sharding:
-        """Split the leading dimensions over `axes`, each only if it divides evenly."""
-        if self.mesh is None:
+        """Split the leading dimensions over `axes`, each only if it divides evenly.
+
+        If the layer axis does not divide the depth, it takes the first dimension that it does.
+        """
+        if (mesh := self.mesh) is None:
             return SingleDeviceSharding(jax.local_devices()[0])
-        spec = [
-            axis if axis and size and size % self.mesh.shape[axis] == 0 else None
-            for size, axis in zip(shape, axes, strict=False)
-        ]
+
+        def divides(axis: str | None, size: int) -> bool:
+            return bool(axis and size and size % mesh.shape[axis] == 0)
+
+        spec: list[str | None] = [None] * len(shape)
+        for i, (size, axis) in enumerate(zip(shape, axes, strict=False)):
+            spec[i] = axis if divides(axis, size) else None
+        if self.axis in axes and self.axis not in spec:
+            for i, size in enumerate(shape):
+                if spec[i] is None and divides(self.axis, size):
+                    spec[i] = self.axis
+                    break
         while spec and spec[-1] is None:
             spec.pop()
-        return NamedSharding(self.mesh, PartitionSpec(*spec))
+        return NamedSharding(mesh, PartitionSpec(*spec))

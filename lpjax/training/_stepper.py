@@ -10,6 +10,7 @@ import jax.numpy as jnp
 
 from lpjax.training._objective import Batch, Metrics, Recipe, begin_step, differentiate
 from lpjax.training._pacing import Pacer, at_rest
+from lpjax.training._placement import Padded, Placement, unpadded
 from lpjax.training._state import State
 from lpjax.training._update import make_update
 
@@ -18,7 +19,10 @@ Method = Callable[[Recipe], Callable[..., tuple[State, Metrics]]]
 
 
 class Stepper:
-    """Makes up to `steps` updates, and reads no batch beyond them."""
+    """Makes up to `steps` updates, and reads no batch beyond them.
+
+    An update deletes the arrays of `state`, whose stacks may also be padded.
+    """
 
     def __init__(
         self,
@@ -28,7 +32,9 @@ class Stepper:
         steps: int,
         method: Method | None,
     ) -> None:
-        self.state, self._recipe = state, recipe
+        self._recipe, self._placement = recipe, Placement.of(recipe.solver, recipe.adjoint)
+        self._pads = method is None
+        self.hold(state)
         self.pacer = Pacer(recipe.solver, recipe.adjoint)
         rested: dict[str, Any] = {
             "solver": at_rest(recipe.solver),
@@ -39,6 +45,18 @@ class Stepper:
         self._rest = method(dataclasses.replace(recipe, warm_start=False, **rested))
         self._batches = itertools.islice(batches, steps)
         self._batch = next(self._batches, ())
+
+    def hold(self, state: State) -> None:
+        """Go on from `state`, whose arrays nothing else may use."""
+        needs_padding = self._pads and _has_padding(jax.eval_shape(self._placement.padded, state))
+        self.state = jax.jit(self._placement.padded)(state) if needs_padding else state
+
+    def plain(self, part: Any) -> Any:
+        """`state`, or a part of it, in the model's own shapes."""
+        if not _has_padding(part):
+            return part
+        layout = self._placement.layout(jax.eval_shape(unpadded, part))
+        return jax.jit(unpadded, out_shardings=layout)(part)
 
     def advance(self) -> dict[str, Any]:
         """Make one update, and return its metrics."""
@@ -52,6 +70,7 @@ class Stepper:
 
     def warm_start_shapes(self) -> Any:
         def left_behind(state: State, inputs: Any, labels: Any) -> Any:
+            state = unpadded(state)
             batch = Batch(*begin_step(self._recipe, state), inputs, labels)
             return differentiate(self._recipe, state.params, batch).warm_start
 
@@ -59,6 +78,11 @@ class Stepper:
 
     def is_finite(self) -> bool:
         return bool(_all_finite((self.state.params, self.state.statistics)))
+
+
+def _has_padding(tree: Any) -> bool:
+    leaves = jax.tree.leaves(tree, is_leaf=lambda x: isinstance(x, Padded))
+    return any(isinstance(x, Padded) for x in leaves)
 
 
 @jax.jit

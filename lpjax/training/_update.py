@@ -7,30 +7,28 @@ import optax
 from jax import Array
 
 from lpjax.training._objective import Batch, Evaluation, Metrics, Recipe, begin_step, differentiate
-from lpjax.training._placement import Placement
+from lpjax.training._placement import Placement, unpadded
 from lpjax.training._state import State
 
 
 def make_update(recipe: Recipe) -> jax.stages.Wrapped:
     """Build `update(state, inputs, labels) -> (state, metrics)`.
 
-    The new state is laid out as the first one was, so the next call compiles nothing.
+    The new state takes over the old one's buffers. Both are as `Placement.padded` leaves them, so
+    the next call compiles nothing.
     """
     placement = Placement.of(recipe.solver, recipe.adjoint)
 
     def update(state: State, inputs: Array, labels: Array) -> tuple[State, Metrics]:
+        state = unpadded(state)
         batch = Batch(*begin_step(recipe, state), inputs, labels, state.warm_start)
         here = differentiate(recipe, state.params, batch)
         updates, opt_state = recipe.optimizer.update(here.grad, state.opt_state, state.params)
         params = apply_updates(recipe.model, state.params, updates)
         state = advanced(state, params, opt_state, here)
-        if placement.mesh is None:
-            return state, here.metrics
-        return jax.lax.with_sharding_constraint(
-            (state, here.metrics), (placement.layout(state), placement.layout(here.metrics))
-        )
+        return placement.padded(state), placement.padded(here.metrics)
 
-    return jax.jit(update)
+    return jax.jit(update, donate_argnums=0)
 
 
 def advanced(state: State, params: Any, opt_state: optax.OptState, here: Evaluation) -> State:

@@ -1,5 +1,7 @@
 """Layers by data: what each device holds, what is communicated, and that results do not change."""
 
+import contextlib
+import dataclasses
 import math
 import re
 
@@ -14,11 +16,12 @@ from jax.sharding import Mesh, PartitionSpec
 from lpjax import MGRIT, Serial
 from lpjax.layers import BatchNorm, Classifier, Dense, DenseStep, Dropout
 from lpjax.models import ResNet, Sequential, Stack
-from lpjax.training import train
+from lpjax.training import Run, evaluate, load_params, train
 from lpjax.training._evaluate import _sums
 from lpjax.training._objective import Recipe
 from lpjax.training._placement import Placement
 from lpjax.training._state import Start
+from lpjax.training._stepper import Stepper
 from lpjax.training._update import make_update
 
 DEPTH, WIDTH, BATCH = 512, 48, 20
@@ -128,3 +131,53 @@ def test_batches_and_warm_starts_are_split_over_the_data_axis(model, dataset):
     assert shapes == {(20, 4), (2, 20, 4)}
     with pytest.raises(ValueError, match=r"batch of 7 .* 2 devices of the axis 'data'"):
         train(model, dataset, ADAM, steps=1, batch_size=7, solver=solver)
+
+
+def test_a_depth_that_no_dimension_helps_to_divide_is_still_split_by_layer(dataset):
+    solver = Serial(mesh=mesh_of(1, 7))
+    placement, recipe = Placement.of(solver), Recipe(RESNET, ADAM, "classes", solver, solver)
+    batch = placement.put_batch(dataset.train.take(slice(BATCH)))
+    stepper = Stepper(recipe, Start(RESNET, ADAM, (2,)).build(placement), iter([batch]), 1, None)
+    update = stepper._update.lower(stepper.state, *batch).compile()
+    assert not whole_stacks(update)
+    assert bytes_on_a_device(update) <= bytes_on_a_device(compiled_update(RESNET, Serial())) / 5
+    stepper.advance()
+    params = stepper.state.params
+    shards = {x.addressable_shards[0].data.shape for x in jax.tree.leaves(params["layers"])}
+    assert shards == {(74, WIDTH, WIDTH), (74, WIDTH)}
+    exact = Placement.holding(params).exact_solver()
+    assert not whole_stacks(_sums.lower(RESNET, "classes", exact, params, {}, *batch).compile())
+
+
+@pytest.mark.filterwarnings("error")
+def test_uneven_depths_train_save_and_resume_as_on_one_device(dataset, tmp_path):
+    model = normalised(4, 19)
+    params = jax.jit(lambda: model.init(jax.random.key(0), (2,), jnp.float64))()
+
+    def run(mesh, steps, folder):
+        options = {"batch_size": 10, "params": params, "progress": False, "warm_start": True}
+        options |= {"solver": MGRIT(levels=2, mesh=mesh), "run": Run(folder, resume=True)}
+        return train(model, dataset, optax.sgd(0.1, 0.9), steps=steps, **options)
+
+    one = run(None, 4, tmp_path / "one")
+    run(mesh_of(1, 3), 2, tmp_path / "uneven")
+    four = run(mesh_of(2, 2), 4, tmp_path / "uneven")
+    found = jax.device_get((four.params, load_params(tmp_path / "uneven"), four.state))
+    expected = jax.device_get((one.params, one.params, one.state))
+    chex.assert_trees_all_close(found, expected, rtol=0, atol=1e-10)
+    assert four.history[-1].validation_loss == pytest.approx(one.history[-1].validation_loss, 1e-10)
+    stacked = [x for x in jax.tree.leaves(four.params) if x.shape[0] == 19]
+    assert stacked and all(2 * x.addressable_shards[0].data.size == x.size for x in stacked)
+
+
+@pytest.mark.parametrize("as_context", [False, True])
+def test_the_default_of_make_mesh_trains_as_one_device_does(model, dataset, as_context):
+    model, mesh = dataclasses.replace(model, depth=7), jax.make_mesh((2, 2), ("data", "layers"))
+    params = jax.device_get(model.init(jax.random.key(0), (2,), jnp.float64))
+    options = {"steps": 2, "params": params, "progress": False}
+    expected = train(model, dataset, optax.sgd(0.1), solver=Serial(), **options).params
+    with jax.set_mesh(mesh) if as_context else contextlib.nullcontext():
+        found, history = train(model, dataset, optax.sgd(0.1), solver=Serial(mesh=mesh), **options)
+        score = evaluate(model, found, dataset.validation)
+    assert score.loss == pytest.approx(history[-1].validation_loss, 1e-10)
+    chex.assert_trees_all_close(*jax.device_get((found, expected)), rtol=0, atol=1e-10)

@@ -41,7 +41,7 @@ class Level:
         self._placement = Placement.of(recipe.solver, recipe.adjoint)
         self.begin_step = self._compiled(lambda state: begin_step(recipe, state))
         self.evaluate = self._compiled(self._evaluate)
-        self.update = self._compiled(self._update)
+        self.update = self._compiled(self._update, donated=(1,))  # A cycle reuses the weights.
         self.attempt = self._compiled(self._attempt)
         self.restrict = self._compiled(self._restrict)
         self.prolong = self._compiled(self._prolong)
@@ -94,10 +94,14 @@ class Level:
         direction = resize_like(change, self.network.params, self._interpolation)
         return direction, optax.tree.vdot(gradient, direction)
 
-    def _compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
+    def _compiled(
+        self, function: Callable[..., Any], donated: tuple[int, ...] = ()
+    ) -> Callable[..., Any]:
         @functools.wraps(function)
         def laid_out(*args: Any) -> Any:
             result = function(*args)
             return jax.lax.with_sharding_constraint(result, self._placement.layout(result))
 
-        return jax.jit(function if self._placement.mesh is None else laid_out)
+        return jax.jit(
+            function if self._placement.mesh is None else laid_out, donate_argnums=donated
+        )
