@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -39,6 +40,7 @@ def joined(config: Config) -> Iterator[None]:
     jax.config.update("jax_enable_preemption_service", False)  # It would swallow SIGTERM.
     jax.distributed.initialize(
         **options,
+        local_device_ids=_local_device_ids(config, each),
         heartbeat_timeout_seconds=_PATIENCE_SECONDS,
         shutdown_timeout_seconds=2 * _PATIENCE_SECONDS,
     )
@@ -48,11 +50,32 @@ def joined(config: Config) -> Iterator[None]:
         jax.distributed.shutdown()  # All meet these together, so let the first finish writing.
         raise
     except (ValueError, jax.errors.JaxRuntimeError) as error:
-        if "gloo" not in str(error).lower():
+        if not re.search("gloo|nccl", str(error), re.IGNORECASE):
             raise
         raise ConnectionError(
-            "Another process of the run has stopped, so this one stops too."
+            "Another process of the run has stopped or cannot be reached, so this one stops too. "
+            f"XLA reported:\n{error}"
         ) from error
+
+
+def _local_device_ids(config: Config, each: int) -> list[int] | None:
+    """The GPUs of its host that this process takes. None leaves the choice to JAX."""
+    if given := os.environ.get("JAX_LOCAL_DEVICE_IDS"):
+        return [int(number) for number in given.split(",")]
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if config.cluster == "slurm":
+        # With --gpus-per-task, a task sees only its own GPUs, and counts them from 0.
+        is_bound = visible is not None and len(visible.split(",")) <= each
+        rank = 0 if is_bound else int(os.environ["SLURM_LOCALID"])
+    elif _is_loopback(config) and config.processes > 1 and visible is None:
+        rank = config.process_id or 0
+    else:
+        return None
+    return list(range(rank * each, (rank + 1) * each))
+
+
+def _is_loopback(config: Config) -> bool:
+    return str(config.coordinator).startswith(("127.", "localhost:", "[::1]:"))
 
 
 def _options(config: Config) -> dict[str, Any]:
@@ -63,10 +86,9 @@ def _options(config: Config) -> dict[str, Any]:
             raise ValueError(f"cluster=slurm needs srun to start lpjax, but {missing[0]} is unset.")
         return {"cluster_detection_method": "slurm"}
     # JAX would listen on every interface, even if only this machine can be meant.
-    is_loopback = str(config.coordinator).startswith(("127.", "localhost:", "[::1]:"))
     return {
         "coordinator_address": config.coordinator,
-        "coordinator_bind_address": config.coordinator if is_loopback else None,
+        "coordinator_bind_address": config.coordinator if _is_loopback(config) else None,
         "num_processes": config.processes,
         "process_id": config.process_id,
         "cluster_detection_method": "deactivate",

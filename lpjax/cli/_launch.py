@@ -89,5 +89,6 @@ def _last_words(log: IO[bytes] | None) -> str:
     if log is None:
         return ""
     log.seek(0)
-    line = log.read().decode(errors="replace").strip().rpartition("\n")[2]
-    return f" ({line.removeprefix('lpjax: error: ').rstrip('.')})" if line else ""
+    _, marker, last = log.read().decode(errors="replace").strip().rpartition("lpjax: error: ")
+    words = last if marker else last.rpartition("\n")[2]
+    return f" ({words.rstrip('.')})" if words else ""

@@ -3,6 +3,7 @@
 import _thread
 import importlib
 import os
+import re
 import signal
 import sys
 import threading
@@ -17,6 +18,8 @@ from lpjax.cli._suggest import unknown_choice
 
 _COMMANDS = ("train", "resume", "report", "predict", "run", "bench")
 _SIGNALLED = 128  # plus the signal's number, as shells report it
+# XLA quotes the Python frames of an error that was raised inside a compiled program.
+_FRAMES = re.compile(r"^.*Traceback \(most recent call last\):\n(?:[ \t].*\n)*", re.MULTILINE)
 _USAGE = """\
 usage: lpjax COMMAND [ARGUMENT ...]
 
@@ -62,7 +65,7 @@ def _run(argv: list[str]) -> int:
     except (ValueError, OSError, FloatingPointError, MemoryError) as error:
         if os.environ.get("LPJAX_TRACEBACK") == "1":
             raise
-        print(f"lpjax: error: {error}", file=sys.stderr)
+        print(f"lpjax: error: {_FRAMES.sub('', str(error)).strip()}", file=sys.stderr)
         return 1
 
 
@@ -77,7 +80,7 @@ def _dispatch(command: str = "--help", *arguments: str) -> int | None:
         try:
             return module.run(list(arguments))
         except jax.errors.JaxRuntimeError as error:  # Such as running out of memory.
-            raise ValueError(str(error).strip().splitlines()[-1]) from error
+            raise ValueError(str(error)) from error
     else:
         raise unknown_choice("command", command, _COMMANDS)
     return None

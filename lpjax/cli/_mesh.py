@@ -4,7 +4,7 @@ import contextlib
 
 import jax
 import numpy as np
-from jax.sharding import Mesh
+from jax.sharding import AxisType, Mesh
 
 MOST_DEVICES = 256
 
@@ -32,10 +32,15 @@ def training_mesh(layers: int, data: int) -> Mesh | None:
     if any(len(devices) < each for devices in owned):
         found = f"{jax.device_count()} {jax.default_backend()}"
         raise ValueError(f"{_describe(layers, data)}, but JAX has {found}.")
-    chosen = np.array([devices[:each] for devices in owned]).ravel()
-    if data == 1:
-        return Mesh(chosen, ("layers",))
-    return Mesh(chosen.reshape(data, layers), ("data", "layers"))
+    chosen = [device for devices in owned for device in devices[:each]]
+    shape, names = ((layers,), ("layers",)) if data == 1 else ((data, layers), ("data", "layers"))
+    types = (AxisType.Auto,) * len(names)
+    try:
+        return jax.make_mesh(shape, names, types, devices=chosen)
+    except (ValueError, NotImplementedError, AssertionError):
+        # It refuses GPUs on several hosts, and some parts of a TPU slice. In the order of the
+        # processes, neighbouring layers at least share a host.
+        return Mesh(np.reshape(chosen, shape), names, axis_types=types)
 
 
 def share(layers: int, data: int, processes: int) -> int:

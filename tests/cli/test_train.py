@@ -140,6 +140,7 @@ def test_unconverged_solve_raises_on_request_without_a_traceback(tmp_path):
     )
     assert result.returncode == 1
     assert "converge" in result.stderr and "Traceback" not in result.stderr
+    assert 'File "' not in result.stderr
 
 
 def test_existing_run_is_left_alone(tmp_path, capsys):
