@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
-from jax.sharding import Mesh
+from jax.sharding import AxisType, Mesh
 from matplotlib.figure import Figure
 
 import lpjax
@@ -101,7 +101,7 @@ def borders(case: Trained, device_counts: Sequence[int]) -> list[Row]:
     """The residual and the error once more cycles gain nothing."""
     rows = []
     for devices in device_counts:
-        mesh = Mesh(jax.devices()[:devices], ("layers",))
+        mesh = jax.make_mesh((devices,), ("layers",), (AxisType.Auto,))
         for border in (None, "bfloat16", "int8"):
             solver = fixed_cycles(6, factor=(case.mesh.size,), mesh=mesh, border=border)
             result = case.gradient(solver, solver)
@@ -140,7 +140,7 @@ def main(argv: Sequence[str] | None = None) -> list[Row]:
     options = _study.parser(__doc__).parse_args(argv)
     devices = 4 if options.quick else 32
     split_cpu(devices)
-    mesh = Mesh(jax.devices()[:devices], ("layers",))
+    mesh = jax.make_mesh((devices,), ("layers",), (AxisType.Auto,))
     cases = []
     for width, seeds in ({4: [0]} if options.quick else {16: [0, 1], 64: [2]}).items():
         network = Network(devices**2, (1, width))

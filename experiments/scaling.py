@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import jax
 from jax import Array
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.sharding import AxisType, NamedSharding, PartitionSpec
 from matplotlib.figure import Figure
 
 import lpjax
@@ -96,7 +96,8 @@ def forecast(problem: Problem) -> lpjax.Plan:
 def time_gradients(problem: Problem, plan: lpjax.Plan) -> dict[str, Timing]:
     """Time both solvers on all of this process's devices, with the cycles that `plan` counted."""
     stack, u0 = jax.device_put(problem.params["layers"]), problem.u0
-    mesh = Mesh(jax.devices(), ("layers",)) if jax.device_count() > 1 else None
+    devices = jax.device_count()
+    mesh = jax.make_mesh((devices,), ("layers",), (AxisType.Auto,)) if devices > 1 else None
     if mesh is not None:
         stack = jax.device_put(stack, NamedSharding(mesh, PartitionSpec("layers")))
         u0 = jax.device_put(u0, NamedSharding(mesh, PartitionSpec()))

@@ -89,3 +89,26 @@ def test_meshes_with_explicit_axes(as_context, depth, placed):
     with jax.set_mesh(mesh) if as_context else contextlib.nullcontext():
         actual = run(last_state, params)
     assert_close(actual, expected)
+
+
+@pytest.mark.filterwarnings("error:Pipeline does not split")
+@pytest.mark.parametrize("as_context", [False, True])
+@pytest.mark.parametrize(
+    "solver_on",
+    [
+        lambda mesh: lpjax.Pipeline(2, mesh),
+        lambda mesh: lpjax.Chunks(4, mesh=mesh),
+        lambda mesh: lpjax.Newton(mesh=mesh),
+        lambda mesh: lpjax.MGRIT(levels=2, on_failure="raise", mesh=mesh),
+        lpjax.Auto,
+    ],
+    ids=["pipeline", "chunks", "newton", "raise", "auto"],
+)
+def test_every_solver_takes_the_default_of_make_mesh(solver_on, as_context):
+    mesh = jax.make_mesh((2,), ("layers",))
+    params, u0 = network(16, batch=4)
+    expected = gradient(plain_final, tanh_step, params, u0)
+    params = jax.device_put(params, NamedSharding(mesh, P("layers")))
+    with jax.set_mesh(mesh) if as_context else contextlib.nullcontext():
+        actual = gradient(solved_final(solver_on(mesh)), tanh_step, params, u0)
+    assert_close(actual, expected)
