@@ -4,13 +4,23 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 
-.PHONY: train test lint bench studies api
+# The newest JAX needs Python 3.12, so it has an environment of its own.
+NEWEST ?= build/newest
+# The tests that lean most on JAX's internals. All of the solvers' would take too long for CI.
+NEWEST_TESTS ?= tests/layers \
+	$(patsubst %,tests/solvers/test_%.py,coupling cpu_kernels like_scan pipeline raising splitting transformations) \
+	-k "not forward_mode_and_second and (auto or not test_same_results)"
+
+.PHONY: train test test-newest lint bench studies api
 
 train: $(READY)
 	$(BIN)/lpjax train $(ARGS)
 
 test: $(READY)
 	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
+
+test-newest: $(NEWEST)/.installed
+	$(NEWEST)/bin/python -m pytest -n 2 --dist worksteal $(NEWEST_TESTS) $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -33,4 +43,11 @@ studies: $(READY)
 $(READY): pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[dev]"
+	touch $@
+
+$(NEWEST)/.installed: pyproject.toml
+	test -x $(NEWEST)/bin/python || \
+		micromamba create --yes --quiet --prefix $(abspath $(NEWEST)) -c conda-forge python=3.12 pip
+	$(NEWEST)/bin/python -m pip install --quiet --disable-pip-version-check --upgrade \
+		--editable ".[testing]" "jax>=0.11" equinox pytest pytest-xdist
 	touch $@
