@@ -8,7 +8,7 @@ READY := $(VENV)/.installed
 NEWEST ?= build/newest
 # The tests that lean most on JAX's internals. All of the solvers' would take too long for CI.
 NEWEST_TESTS ?= tests/layers \
-	$(patsubst %,tests/solvers/test_%.py,coupling cpu_kernels like_scan pipeline raising splitting transformations) \
+	$(patsubst %,tests/solvers/test_%.py,accelerators coupling cpu_kernels like_scan pipeline raising splitting transformations) \
 	-k "not forward_mode_and_second and (auto or not test_same_results)"
 
 .PHONY: train test test-newest lint bench studies api

@@ -8,9 +8,8 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
-from jax.sharding import Mesh
+from jax.sharding import AxisType
 
 import lpjax
 from lpjax.benchmark._measure import Compiled, sample_in_turns
@@ -106,7 +105,7 @@ def chunks_seconds(devices: int = 1) -> float:
 
 
 def _chunks(devices: int) -> lpjax.Chunks:
-    return lpjax.Chunks(32, mesh=Mesh(np.array(jax.devices()[:devices]), ("layers",)))
+    return lpjax.Chunks(32, mesh=jax.make_mesh((devices,), ("layers",), (AxisType.Auto,)))
 
 
 def _call(program: Compiled, *arguments: Any) -> Callable[[], Any]:

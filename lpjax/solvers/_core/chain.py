@@ -31,6 +31,8 @@ from lpjax.solvers._trees import (
 
 Advance = Callable[[Index, Leaves], Leaves]
 
+_LONGEST_TRIP = 8  # of an iteration, which has many loops to compile and few trips in each
+
 
 class Chain:
     """The steps that an `Iterative` solver is given. A state is a flat list of arrays.
@@ -63,6 +65,8 @@ class Chain:
         is_plain = loop.stride == loop.microbatches == 1
         self.splits = loop.plan.split and is_plain and hazards.batchable and not self.guarded
         self.unroll = 1 if self.guarded or not is_plain else loop.plan.unroll
+        if loop.plan.spacing:
+            self.unroll = min(self.unroll, _LONGEST_TRIP)
         self.apply = loop.body.bind(self.shared)
         self._advance = loop.body.state_only().bind(self.shared) if not self.guarded else self.apply
 

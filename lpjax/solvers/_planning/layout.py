@@ -31,8 +31,7 @@ _NARROW_STATE_BYTES = 32
 
 # These are for accelerators, and come from counting what XLA compiles.
 _FEWEST_STEPS_TO_UNROLL = 256
-_SERIAL_TRIP = 32
-_ITERATING_TRIP = 8  # An iteration has many loops to compile, and few trips in each.
+_LONGEST_TRIP = 32
 
 
 @dataclasses.dataclass(frozen=True)
@@ -102,7 +101,7 @@ def lay_out(
         return Pass(
             *(method, vectorize, factors[0] if factors else 0, status, split, why),
             for_cpu=for_cpu,
-            unroll=_unroll(workload, bool(factors)),
+            unroll=_unroll(workload),
             most_members=math.inf if asked is method else most_members(method, workload),
         )
 
@@ -147,11 +146,11 @@ def _splits(method: Method, workload: Workload) -> bool:
     return not method.recompute and cost.gains_by_splitting(workload)
 
 
-def _unroll(workload: Workload, iterates: bool) -> int:
+def _unroll(workload: Workload) -> int:
     is_worth_it = workload.depth >= _FEWEST_STEPS_TO_UNROLL and workload.batchable
     if workload.platform == "cpu" or not (is_worth_it and cost.mostly_waits(workload)):
         return 1
-    return _ITERATING_TRIP if iterates else _SERIAL_TRIP
+    return _LONGEST_TRIP
 
 
 def _vectorizes(method: Method, workload: Workload, iterates: bool) -> bool:
