@@ -30,8 +30,17 @@ def run(argv: list[str]) -> int:
         description="Time one gradient by lax.scan and by each solver, on this machine.",
     )
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
-    parser.add_argument("--markdown", type=Path, metavar="FILE", help="also write the tables here")
-    parser.add_argument("--case", action="append", help="run only this case; may be repeated")
+    parser.add_argument(
+        "--markdown",
+        type=Path,
+        metavar="FILE",
+        help="run the accelerator suite, and write its tables here",
+    )
+    parser.add_argument(
+        "--case",
+        action="append",
+        help="run only this case, by its name in the tables; may be repeated",
+    )
     parser.add_argument(
         "--suite",
         choices=("standard", "recurrences", "shapes", "scaling", "layers", "accelerator"),

@@ -162,3 +162,22 @@ def test_newton_mends_the_rounding_of_a_long_solve():
     (final, _), report = lpjax.scan_with_report(body, start, factors, solver=solver)
     assert report.converged and report.iterations == 1
     np.testing.assert_allclose(final, np.prod(np.asarray(factors, float), 0), rtol=2e-5)
+
+
+@pytest.mark.parametrize("platform", ["cpu", "cuda"])
+@pytest.mark.parametrize("solver", [lpjax.Auto(), lpjax.MGRIT(), lpjax.Chunks(4)])
+def test_a_mapped_gradient_exports_with_a_symbolic_batch(solver, platform):
+    body, start, xs = rnn(300)
+    gradient = jax.grad(lambda h: score(lpjax.scan(body, h, xs, solver=solver)))
+    starts = jax.ShapeDtypeStruct(jax.export.symbolic_shape("b, 4"), start.dtype)
+    exported = jax.export.export(jax.jit(jax.vmap(gradient)), platforms=[platform])(starts)
+    assert exported.out_avals[0].shape == starts.shape
+    if platform == "cpu":
+        expected = jax.grad(lambda h: score(lax.scan(body, h, xs)))(start + 1)
+        assert_close(exported.call(jnp.ones((3, 4)))[2], expected)
+
+
+def test_plan_prices_the_layers_of_a_narrow_network_as_batched():
+    problem = tanh_step, *network(4096, width=8, batch=1, dtype=jnp.float32)
+    one = lpjax.plan(*problem, t_final=2.0, cycles={"sum": (4, 4)}, target="h100").forecasts[0]
+    assert one.mgrit.seconds < one.serial.seconds / 5

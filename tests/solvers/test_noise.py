@@ -67,3 +67,19 @@ def test_noise_that_is_as_large_as_the_steps_excuses_nothing():
     rounded = lambda u, p: (lax.reduce_precision(body(u, p)[0], 8, 7), None)  # noqa: E731
     (final, _), _ = lpjax.scan_with_report(rounded, u0, params, solver=lpjax.MGRIT())
     assert relative_error(final, lax.scan(rounded, u0, params)[0]) <= 2**-7
+
+
+@pytest.mark.parametrize("rate", [0.02, 0.1])
+@pytest.mark.parametrize("solver", [lpjax.Chunks(16), lpjax.Newton(interval=16)])
+def test_a_threshold_is_not_taken_for_noise(solver, rate):
+    rng = np.random.default_rng(2)
+    w, xs = (jnp.asarray(rng.normal(size=(n, 8)) * 0.3, jnp.float32) for n in (8, 8192))
+
+    def spiking(v, x):
+        spikes = (v > 1).astype(v.dtype)
+        v = (1 - rate) * v + rate * (1 + x + PRODUCTS["TF32"](spikes, w)) - 0.2 * spikes
+        return v, v
+
+    start = jnp.zeros(8, jnp.float32)
+    ys = lpjax.scan(spiking, start, xs, solver=solver)[1]
+    assert relative_error(ys, lax.scan(spiking, start, xs)[1]) <= 1e-5

@@ -18,6 +18,7 @@ from lpjax.solvers._core.status import Status
 from lpjax.solvers._methods.chunks import Chunks
 from lpjax.solvers._methods.mgrit.solver import MGRIT
 from lpjax.solvers._methods.newton import Newton
+from lpjax.solvers._planning import cost
 from lpjax.solvers._planning.choice import CLEAR_GAIN, STAKE, best_cycles, best_pipeline, choose
 from lpjax.solvers._planning.machines import machine, measured
 from lpjax.solvers._programs.workload import Workload
@@ -155,6 +156,8 @@ def _rivals(problem: Problem, rtol: float | None) -> Iterator[str]:
         )
     elif workload.devices > 1:
         yield f"A pipeline cannot split the batch: {problem.coupling or 'it holds one example'}."
+    if cost.gains_by_splitting(workload):
+        yield "The recurrence is too short or too wide for chunks or Newton's method to pay."
     best = best_cycles(workload, rtol)
     if math.isinf(best.share):
         yield "No cycles converge on a state in half precision, unless they are given an rtol."

@@ -165,7 +165,7 @@ def _plan(
         batch, ys = problem.workload.examples, problem.traced.body.output_types.ys
         if batch > 1 and problem.step.coupling(problem.operands, ys, 2):
             batch = 1
-        return problem.workload, problem.layout.forward.vectorize, batch
+        return problem.workload, cost.batches_layers(problem.workload), batch
 
     workload, vectorize, batch = inspected(look, *trials.arrays.values(), target=target)
     cycles = cycles or {rule: trials.cycles(x, gradient_error) for rule, x in solvers.items()}

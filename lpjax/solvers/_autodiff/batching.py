@@ -1,7 +1,6 @@
 """A loop under `vmap`."""
 
 import dataclasses
-import math
 from typing import Any
 
 import jax
@@ -26,8 +25,9 @@ def batch(axis: Any, leaves: Leaves, dims: Axes, *, call: Call, **_: Any) -> tup
         return _deferred(axis, leaves, dims, call)
     loop, (inputs, in_dims) = call.loop, map(call.inputs.unflatten, (leaves, dims))
     # An iteration would batch every leaf, such as the covariance that all members share.
-    members = axis.size * math.prod(loop.members)
-    plan, adjoint = (_for_members(members, x) for x in (loop.plan, call.loop.adjoint))
+    plan, adjoint = (
+        _mapped(x, loop.outnumbers(x, axis.size)) for x in (loop.plan, call.loop.adjoint)
+    )
     if plan is not loop.plan:
         inputs, in_dims = Inputs(inputs.operands), Inputs(in_dims.operands)
     loop = loop.replace(plan=plan, adjoint=adjoint)
@@ -39,9 +39,9 @@ def batch(axis: Any, leaves: Leaves, dims: Axes, *, call: Call, **_: Any) -> tup
     return jax.tree.leaves(outputs), call.outputs.flatten_up_to(out_dims)
 
 
-def _for_members(count: int, plan: Pass) -> Pass:
+def _mapped(plan: Pass, is_outnumbered: bool) -> Pass:
     if plan.spacing:
-        return plan.in_order() if count > plan.most_members else plan
+        return plan.in_order() if is_outnumbered else plan
     if plan.elsewhere and plan.elsewhere.spacing:
         # The body is batched for this plan, and then no longer suits one that iterates.
         return dataclasses.replace(plan, elsewhere=plan.elsewhere.in_order())

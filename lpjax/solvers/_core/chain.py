@@ -31,7 +31,7 @@ from lpjax.solvers._trees import (
 
 Advance = Callable[[Index, Leaves], Leaves]
 
-_LONGEST_TRIP = 8  # of an iteration, which has many loops to compile and few trips in each
+_ITERATING_TRIP = 8  # An iteration has many loops to compile and few trips in each.
 
 
 class Chain:
@@ -66,7 +66,7 @@ class Chain:
         self.splits = loop.plan.split and is_plain and hazards.batchable and not self.guarded
         self.unroll = 1 if self.guarded or not is_plain else loop.plan.unroll
         if loop.plan.spacing:
-            self.unroll = min(self.unroll, _LONGEST_TRIP)
+            self.unroll = min(self.unroll, _ITERATING_TRIP)
         self.apply = loop.body.bind(self.shared)
         self._advance = loop.body.state_only().bind(self.shared) if not self.guarded else self.apply
 
@@ -166,7 +166,8 @@ class Chain:
 
     def any(self, flags: Array) -> Array:
         """Whether any is set, here or wherever a loop must take the same number of trips."""
-        axes = agreeing_axes(self.loop) | {name for name, _ in self.loop.mapped}
+        # JAX cannot reduce over a `vmap` of symbolic size, and then batches the loop itself.
+        axes = agreeing_axes(self.loop) | {name for name, n in self.loop.mapped if type(n) is int}
         return largest(flags.any().astype(jnp.int32), axes) > 0
 
     def is_real(self, i: Index) -> Array | bool:

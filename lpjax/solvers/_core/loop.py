@@ -11,6 +11,7 @@ from lpjax.solvers._core.status import Report, Status
 from lpjax.solvers._devices.ring import Ring
 from lpjax.solvers._programs.body import Body, Operands, Results
 from lpjax.solvers._programs.caching import ByContent
+from lpjax.solvers._programs.workload import element_count
 from lpjax.solvers._trees import Leaves
 
 if TYPE_CHECKING:
@@ -30,6 +31,7 @@ class Pass:
         for_cpu: whether it was planned for a CPU, or for an accelerator.
         unroll: the most steps in one trip of a loop. An accelerator is handed a trip at a time.
         in_one_block: its body is the core of a split one, whose other work is done at once.
+            Its sweeps then run in full, and do not stop where they rejoin.
         most_members: under a larger `vmap`, which fills the device, the steps run in order.
         elsewhere: the plan for the other kind of platform, in case it is compiled for that.
     """
@@ -122,7 +124,11 @@ class Loop(ByContent):
     @property
     def copies(self) -> int:
         """How many of these passes run at once."""
-        return math.prod(size for _, size in self.mapped)
+        return element_count(size for _, size in self.mapped)
+
+    def outnumbers(self, plan: Pass, *sizes: int) -> bool:
+        """Whether its `vmap`s, with more of these sizes, are too large for the plan to pay."""
+        return self.copies * element_count((*self.members, *sizes)) > plan.most_members
 
     @property
     def padding(self) -> int:

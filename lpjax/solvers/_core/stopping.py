@@ -78,6 +78,7 @@ class Iteration:
             self.solver._norm() == "elementwise" and self.solver.rtol is None and self._limit
         )
         met = first == 0 if is_strict else self.is_met(first, first, False)
+        # Iterations that only make the first guess count up to zero, and cannot be the last.
         progress = self.progress(jnp.where(met, 0, -self._to_start), first, met)
         carry = _Carry(iterate, ends, progress, self.no_record(progress))
         carry = self._while(

@@ -1,7 +1,6 @@
 """Hands a loop to the method that its plan names."""
 
 import dataclasses
-import math
 
 import jax
 import jax.numpy as jnp
@@ -101,7 +100,7 @@ def _as_one(loop: Loop, inputs: Inputs) -> Outputs:
     if not (loop.plan.spacing and isinstance(solver, Iterative)):
         return Outputs(_in_order(chain), None)
     status = solver.declines(chain) if chain.start else Status.TOO_SHORT
-    if loop.copies * math.prod(loop.members) > loop.plan.most_members:
+    if loop.outnumbers(loop.plan):
         status = Status.NOT_FASTER
     if chain.length % chain.spacing and not chain.splits:
         status = status or Status.TYPES

@@ -33,9 +33,9 @@ _FEWEST_CHUNKS = 8
 _MOST_REPAIRS = 4
 _NEWTON_ITERATIONS = 6  # that a trained network is likely to need
 _NEWTON_INTERVALS = (16, 4)  # for a recurrence, best first
-# Newton's method serves a recurrence whether it forgets or not. It is preferred to chunks while its
-# work takes at most this share of the time of its launches.
-_HIDDEN_WORK = 0.25
+# Newton's method serves a recurrence whether it forgets or not. It is preferred to chunks while
+# an iteration's work takes at most this share of the serial sweep's time.
+_HIDDEN_WORK = 6e-4
 
 # For the chunks on one CPU device. These come from timing the benchmark's recurrences.
 _SHORTEST_CHUNK, _MOST_CHUNKS = 512, 32
@@ -107,8 +107,8 @@ def _for_recurrence(workload: Workload, rtol: float | None) -> Method | None:
         count, repairs = min(count, _MOST_CHUNKS, length // _SHORTEST_CHUNK), _MOST_REPAIRS
     else:
         for interval in _NEWTON_INTERVALS:
-            launches, work = cost.newton_iteration(workload, interval)
-            if work <= _HIDDEN_WORK * launches and (newton := _newton(workload, rtol, interval)):
+            work = _of_serial(cost.newton_iteration(workload, interval)[1], workload)
+            if work <= _HIDDEN_WORK and (newton := _newton(workload, rtol, interval)):
                 return newton
         fitting = (n for n in _CHUNK_LENGTHS if _SWEEPS_TO_FAIL * n <= STAKE * workload.depth)
         count = length // (each := next(fitting, length + 1))

@@ -16,7 +16,7 @@ from lpjax.solvers._programs.workload import Workload
 _RESIDUAL_STEPS = 4
 _RESIDUAL_MESSAGES = 2
 # These come from timing the benchmark's recurrences on a CPU.
-_TINY_TRAFFIC = 256
+TINY_TRAFFIC = 256
 _MOST_TRAFFIC_TO_SPLIT = 2**19
 _FEWEST_STEPS_TO_SPLIT = 256
 
@@ -94,11 +94,16 @@ def mostly_waits(workload: Workload) -> bool:
     return price.evaluation < price.dependent / 2
 
 
+def batches_layers(workload: Workload) -> bool:
+    """Whether independent steps take less time in one `vmap` than one after another."""
+    return workload.platform != "cpu" and mostly_waits(workload)
+
+
 def gains_by_splitting(workload: Workload) -> bool:
     """Whether it is a long recurrence whose steps are each too small to use the device well."""
     if workload.platform == "cpu":
         # XLA compiles a loop around a tiny body into one kernel, which nothing here can beat.
-        fits = workload.calls_library or workload.traffic > _TINY_TRAFFIC
+        fits = workload.calls_library or workload.traffic > TINY_TRAFFIC
         fits &= workload.traffic <= _MOST_TRAFFIC_TO_SPLIT
     else:
         fits = mostly_waits(workload)

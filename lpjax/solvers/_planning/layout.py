@@ -31,7 +31,7 @@ _NARROW_STATE_BYTES = 32
 
 # These are for accelerators, and come from counting what XLA compiles.
 _FEWEST_STEPS_TO_UNROLL = 256
-_LONGEST_TRIP = 32
+_SERIAL_TRIP = 32
 
 
 @dataclasses.dataclass(frozen=True)
@@ -148,9 +148,10 @@ def _splits(method: Method, workload: Workload) -> bool:
 
 def _unroll(workload: Workload) -> int:
     is_worth_it = workload.depth >= _FEWEST_STEPS_TO_UNROLL and workload.batchable
-    if workload.platform == "cpu" or not (is_worth_it and cost.mostly_waits(workload)):
+    if not (is_worth_it and cost.batches_layers(workload)):
         return 1
-    return _LONGEST_TRIP
+    # A trip of a tiny step is too few kernels for XLA to hand over as one.
+    return _SERIAL_TRIP * (2 if workload.traffic <= cost.TINY_TRAFFIC else 1)
 
 
 def _vectorizes(method: Method, workload: Workload, iterates: bool) -> bool:
