@@ -123,7 +123,7 @@ def test_measured_figures_are_called_so(monkeypatch):
     ("method", "name"),
     [
         (lpjax.Chunks(8, max_iterations=5), "Chunks(8)"),
-        (lpjax.Newton("diagonal", max_iterations=5), "Newton(jacobian='diagonal')"),
+        (lpjax.Newton(max_iterations=5, interval=4), "Newton(interval=4)"),
         (
             lpjax.MGRIT((4, 2), coarse="mean", max_iterations=5),
             "MGRIT(factor=(4, 2), coarse='mean')",
