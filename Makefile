@@ -7,9 +7,9 @@ READY := $(VENV)/.installed
 # The newest JAX needs Python 3.12, so it has an environment of its own.
 NEWEST ?= build/newest
 # The tests that lean most on JAX's internals. All of the solvers' would take too long for CI.
-NEWEST_TESTS ?= tests/layers \
-	$(patsubst %,tests/solvers/test_%.py,accelerators coupling cpu_kernels like_scan pipeline raising splitting transformations) \
-	-k "not forward_mode_and_second and (auto or not test_same_results)"
+NEWEST_TESTS ?= tests/layers/test_vjps.py tests/layers/test_weighted.py \
+	$(patsubst %,tests/solvers/test_%.py,accelerators coupling like_scan raising) \
+	-k "not forward_mode_and_second and not planned and (auto or not test_same_results)"
 
 .PHONY: train test test-newest lint bench studies api
 

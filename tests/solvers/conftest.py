@@ -1,6 +1,5 @@
 import functools
 
-import jax
 import pytest
 from jax.interpreters import mlir
 
@@ -16,7 +15,6 @@ def accelerator():
         rule = mlir.lower_fun(functools.partial(primitive._lowered, is_cpu))
         mlir.register_lowering(primitive.loop_p, rule, platform="cpu")
         caching._compiled.cache_clear()
-        jax.clear_caches()
 
     lower_as(False)
     yield

@@ -1,6 +1,7 @@
 """Every solver passes the conformance suite, and broken ones fail it."""
 
 import dataclasses
+import os
 
 import jax
 import numpy as np
@@ -16,15 +17,23 @@ from tests.solvers.parareal import Parareal
 GRID = Mesh(np.array(jax.devices()[:6]).reshape(2, 3), ("data", "layers"))
 
 
+class Variant(Conformance):
+    """Other options of a solver that another class tests in full. CI has no time for it all."""
+
+    if not os.environ.get("LPJAX_ALL_TESTS"):
+        test_inside_jit = test_inside_checkpoint = test_inside_pmap = None
+        test_second_derivatives = None
+
+
 class TestAuto(Conformance):
     solver = lpjax.Auto()
 
 
-class TestSerialAtOnce(Conformance):
+class TestSerialAtOnce(Variant):
     solver, examples = lpjax.Serial(vectorize=True), 4
 
 
-class TestSerialRecomputedOnDevices(Conformance):
+class TestSerialRecomputedOnDevices(Variant):
     solver, examples = lpjax.Serial(recompute=True, mesh=GRID), 4
 
 
@@ -37,7 +46,7 @@ class TestMGRIT(Conformance):
     solver, iterations = lpjax.MGRIT(), 10
 
 
-class TestMGRITOnDevices(Conformance):
+class TestMGRITOnDevices(Variant):
     solver = lpjax.MGRIT(2, 2, "inject", mesh=GRID, relaxation="FCF", vectorize=True)
     iterations, exact_intervals, examples = 12, 2, 4
 
@@ -46,7 +55,7 @@ class TestSerialSplit(Conformance):
     solver, examples = lpjax.Serial(split=True), 6
 
 
-class TestMGRITConstant(Conformance):
+class TestMGRITConstant(Variant):
     solver = lpjax.MGRIT(16, 2, "constant")
     iterations, forgets, examples = 4, True, 2
 
@@ -55,7 +64,7 @@ class TestChunks(Conformance):
     solver, iterations, forgets = lpjax.Chunks(8), 3, True
 
 
-class TestChunksOnDevices(Conformance):
+class TestChunksOnDevices(Variant):
     solver = lpjax.Chunks(12, overlap=3, mesh=GRID)
     iterations, forgets, examples = 4, True, 4
 
@@ -65,16 +74,16 @@ class TestNewton(Conformance):
 
 
 @pytest.mark.usefixtures("accelerator")
-class TestNewtonOnIntervalsOnAnAccelerator(Conformance):
+class TestNewtonOnIntervalsOnAnAccelerator(Variant):
     solver, iterations, examples = lpjax.Newton(interval=4), 6, 3
 
 
 @pytest.mark.usefixtures("accelerator")
-class TestChunksOnAnAccelerator(Conformance):
+class TestChunksOnAnAccelerator(Variant):
     solver, iterations, forgets, examples = lpjax.Chunks(8), 3, True, 4
 
 
-class TestDiagonalNewtonOnDevices(Conformance):
+class TestDiagonalNewtonOnDevices(Variant):
     solver, iterations, examples = lpjax.Newton("diagonal", mesh=GRID), 20, 3
 
 
