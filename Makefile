@@ -8,8 +8,8 @@ READY := $(VENV)/.installed
 NEWEST ?= build/newest
 # The tests that lean most on JAX's internals. All of the solvers' would take too long for CI.
 NEWEST_TESTS ?= tests/layers/test_vjps.py tests/layers/test_weighted.py \
-	$(patsubst %,tests/solvers/test_%.py,accelerators coupling like_scan raising) \
-	-k "not forward_mode_and_second and not planned and (auto or not test_same_results)"
+	$(patsubst %,tests/solvers/test_%.py,coupling like_scan raising) \
+	-k "not forward_mode_and_second and (auto or not test_same_results)"
 
 .PHONY: train test test-newest lint bench studies api
 

@@ -22,7 +22,7 @@ class Variant(Conformance):
 
     if not os.environ.get("LPJAX_ALL_TESTS"):
         test_inside_jit = test_inside_checkpoint = test_inside_pmap = None
-        test_second_derivatives = None
+        test_second_derivatives = test_inside_vmap = None
 
 
 class TestAuto(Conformance):
@@ -51,7 +51,7 @@ class TestMGRITOnDevices(Variant):
     iterations, exact_intervals, examples = 12, 2, 4
 
 
-class TestSerialSplit(Conformance):
+class TestSerialSplit(Variant):
     solver, examples = lpjax.Serial(split=True), 6
 
 
