@@ -2,17 +2,19 @@
 
 import contextlib
 import json
+import math
 import os
 import shutil
 import warnings
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import numpy as np
 import orbax.checkpoint as ocp
+from orbax.checkpoint import checkpoint_managers as policies
 
 from lpjax.training._placement import Placement
 from lpjax.training._processes import is_leader, largest
@@ -23,8 +25,8 @@ from lpjax.training._storage._stored_trees import named_leaves, storable, tuple_
 
 FORMAT_VERSION = 2
 _READABLE = (1, 2)
-_KEPT = 2
 _PUBLIC_PARTS = ("params", "statistics")
+_Which = int | Literal["best"] | None
 
 
 class Checkpoint(NamedTuple):
@@ -37,48 +39,59 @@ class _Damaged(ValueError):
     pass
 
 
-def load_params(run: str | os.PathLike[str], step: int | None = None) -> Any:
+def load_params(run: str | os.PathLike[str], step: _Which = None) -> Any:
     """Read the weights from a run folder as NumPy arrays, whatever devices wrote them.
 
     Args:
         run: The folder of a `Run` or of `lpjax train`.
-        step: The step whose checkpoint to read; by default the newest that is not damaged.
+        step: The step whose checkpoint to read, or "best" for the one with the best score. By
+            default the newest that is not damaged.
     """
     return _load("params", Path(run), step)
 
 
-def load_state(run: str | os.PathLike[str], step: int | None = None) -> Any:
+def load_state(run: str | os.PathLike[str], step: _Which = None) -> Any:
     """Read the model's statistics, as `load_params` reads its weights."""
     return _load("statistics", Path(run), step)
 
 
-def save_checkpoint(run: Path, step: int, state: State, notes: dict[str, Any]) -> None:
-    """Add a checkpoint, atomically, and only then drop all but the newest few."""
-    arrays = storable(state._asdict())
+def save_checkpoint(
+    run: Path, step: int, state: State, notes: dict[str, Any], score: float | None = None
+) -> None:
+    """Add a checkpoint, atomically, and only then drop all but the newest two and the best."""
+    arrays, scores = storable(state._asdict()), _scores(run)
     notes = {
         **notes,
         "format_version": FORMAT_VERSION,
         "tuples": [name for part in _PUBLIC_PARTS for name in tuple_names(arrays[part], part)],
         "checksums": checksums(named_leaves(arrays)),
     }
-    folder = checkpoint_folder(run)
-    handlers = ocp.handlers.DefaultCheckpointHandlerRegistry()
-    handlers.add("default", ocp.args.PyTreeSave, tree_handler())
+    if score is not None and math.isfinite(score):
+        notes["score"] = scores[step] = float(score)
+    # Orbax's own metrics have no checksum, and one truncated file of them stops its manager. So
+    # the scores are in the notes, and the manager opens no earlier checkpoint.
+    best = policies.CustomSteps(sorted(scores, key=scores.__getitem__)[:1])
+    options = ocp.CheckpointManagerOptions(
+        preservation_policy=policies.AnyPreservationPolicy([policies.LatestN(2), best]),
+        lightweight_initialize=True,
+        enable_async_checkpointing=False,
+    )
+    folder, args = checkpoint_folder(run), ocp.args.PyTreeSave(arrays)
     try:
-        handler = ocp.CompositeCheckpointHandler(handler_registry=handlers)
-        with ocp.Checkpointer(handler) as checkpointer:
-            checkpointer.save(
-                folder / str(step),
-                ocp.args.Composite(default=ocp.args.PyTreeSave(arrays)),
-                custom_metadata={**notes, "crc32": _crc32(notes)},
+        with ocp.CheckpointManager(folder, options=options, item_handlers=tree_handler()) as store:
+            store.save(
+                step, args=args, force=True, custom_metadata=notes | {"crc32": _crc32(notes)}
             )
     finally:
         if is_leader():
             for unfinished in folder.glob("*.orbax-checkpoint-tmp*"):
                 shutil.rmtree(unfinished, ignore_errors=True)
-    if is_leader():
-        for old in saved_steps(run)[:-_KEPT]:
-            shutil.rmtree(folder / str(old), ignore_errors=True)
+
+
+def best_step(run: Path) -> int | None:
+    """The earliest step with the lowest score, if any checkpoint has a score."""
+    scores = _scores(run)
+    return min(scores, key=scores.__getitem__, default=None)
 
 
 def newest_checkpoint(run: Path, placement: Placement | None) -> Checkpoint | None:
@@ -107,8 +120,25 @@ def saved_steps(run: Path) -> list[int]:
     return sorted(int(name) for name in names if name.isdecimal())
 
 
-def _load(part: str, run: Path, step: int | None) -> Any:
+def _scores(run: Path) -> dict[int, float]:
+    scores = {}
+    for step in saved_steps(run):
+        try:
+            scores[step] = _notes(run, step, None).get("score")
+        except _Damaged as fault:
+            warnings.warn(f"{fault} It cannot count as the best.", stacklevel=2)
+    return {step: score for step, score in scores.items() if score is not None}
+
+
+def _load(part: str, run: Path, step: _Which) -> Any:
     folder, steps = checkpoint_folder(run), saved_steps(run)
+    if isinstance(step, str):
+        if step != "best":
+            raise ValueError(f"step must be a whole number, 'best' or None, not {step!r}.")
+        if (step := best_step(run)) is None and steps:
+            raise FileNotFoundError(
+                f"{folder} has no best checkpoint: none of steps {steps} was saved with a score."
+            )
     if steps and step is not None and step not in steps:
         raise FileNotFoundError(f"{folder} has no checkpoint of step {step}, only of {steps}.")
     found = newest_checkpoint(run, None) if step is None or not steps else _read(run, step, None)
@@ -117,9 +147,13 @@ def _load(part: str, run: Path, step: int | None) -> Any:
     return with_tuples(found.arrays.get(part, {}), part, found.notes.get("tuples", []))
 
 
-def _read(run: Path, step: int, placement: Placement | None) -> Checkpoint:
-    path = checkpoint_folder(run) / str(step)
-    name = f"The checkpoint of step {step} in {path.parent}"
+def _located(run: Path, step: int) -> tuple[Path, str]:
+    folder = checkpoint_folder(run)
+    return folder / str(step), f"The checkpoint of step {step} in {folder}"
+
+
+def _notes(run: Path, step: int, placement: Placement | None) -> dict[str, Any]:
+    path, name = _located(run, step)
     with _as_damage(name, placement):
         notes = json.loads((path / "_CHECKPOINT_METADATA").read_bytes())["custom_metadata"]
         version, crc32 = notes["format_version"], notes.pop("crc32", None)
@@ -130,11 +164,17 @@ def _read(run: Path, step: int, placement: Placement | None) -> Checkpoint:
             f"{name} has format version {version}, but this lpjax reads versions "
             f"{' and '.join(map(str, _READABLE))}. Use the lpjax that wrote it."
         )
+    with _as_damage(name, placement):
+        if notes != {"format_version": 1} and crc32 != _crc32(notes):
+            raise ValueError(f"its notes, of format version {version}, fail their checksum")
+    return notes
+
+
+def _read(run: Path, step: int, placement: Placement | None) -> Checkpoint:
+    (path, name), notes = _located(run, step), _notes(run, step, placement)
     # The bare handler never waits for other processes, which may have failed to read their part.
     with contextlib.closing(tree_handler()) as handler:
         with _as_damage(name, placement):
-            if notes != {"format_version": 1} and crc32 != _crc32(notes):
-                raise ValueError(f"its notes, of format version {version}, fail their checksum")
             stored = handler.metadata(path / "default").tree
             wanted = _restore_args(stored, placement)
         if placement is not None:
@@ -144,7 +184,7 @@ def _read(run: Path, step: int, placement: Placement | None) -> Checkpoint:
                 path / "default", args=ocp.args.PyTreeRestore(restore_args=wanted)
             )
     with _as_damage(name, placement):
-        if version > 1:
+        if notes["format_version"] > 1:
             found, expected = checksums(named_leaves(arrays)), notes["checksums"]
             if wrong := [key for key in expected | found if found.get(key) != expected.get(key)]:
                 raise ValueError(f"{wrong[0]} fails its checksum")
