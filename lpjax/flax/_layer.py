@@ -89,26 +89,32 @@ class LinenLayer:
         return _first(y), kept
 
     def _init(self, key: Array, input_shape: Any, dtype: DTypeLike) -> tuple[Any, Any]:
-        def zeros(shape: Any) -> Array:
-            return jnp.zeros((1, *shape), dtype if self.input_dtype is None else self.input_dtype)
-
         def cast(path: Any, x: Array) -> Array:
             # In half precision, a running mean stalls: its small steps are rounded away.
             wanted = dtype if path[0].key == "params" else jnp.promote_types(dtype, jnp.float32)
             return jnp.asarray(x, wanted) if jnp.issubdtype(jnp.result_type(x), jnp.floating) else x
 
-        several = bool(input_shape) and isinstance(input_shape[0], tuple | list)
-        x = tuple(map(zeros, input_shape)) if several else zeros(input_shape)
-        module, args, kwargs = self._call(x, train=False)
+        module, args, kwargs = self._call(self._zeros(input_shape, dtype), train=False)
         with passing_switches(train=False):
             y, variables = module.init_with_output(key, *args, **kwargs)
+        self._check_names(variables)
+        return _first(y), jax.tree.map_with_path(cast, nn.unbox(variables))
+
+    def _zeros(self, input_shape: Any, dtype: DTypeLike) -> Any:
+        def zeros(shape: Any) -> Array:
+            return jnp.zeros((1, *shape), dtype if self.input_dtype is None else self.input_dtype)
+
+        several = bool(input_shape) and isinstance(input_shape[0], tuple | list)
+        return tuple(map(zeros, input_shape)) if several else zeros(input_shape)
+
+    def _check_names(self, variables: Any) -> None:
         for path in traverse_util.flatten_dict(variables):
             if "layers" in path:
                 raise ValueError(
-                    f"{type(module).__name__} has the variable {'/'.join(path)}, but in lpjax's "
-                    "networks the name 'layers' marks a depth on axis 0. Choose another name."
+                    f"{type(self.module).__name__} has the variable {'/'.join(path)}, but in "
+                    "lpjax's networks the name 'layers' marks a depth on axis 0. Choose another "
+                    "name."
                 )
-        return _first(y), jax.tree.map_with_path(cast, nn.unbox(variables))
 
     def _call(self, x: Any, train: bool) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
         """The module and its arguments, switched to training or evaluation."""
@@ -122,8 +128,9 @@ class LinenLayer:
             for name in passed.keys() & {f.name for f in dataclasses.fields(module)}
         }
         module = module.clone(**fields)
+        args, kwargs = self._arguments(module, x, passed)
         try:
-            call = signature.bind(*(x if isinstance(x, tuple) else (x,)), **passed)
+            call = signature.bind(*args, **kwargs)
         except TypeError as error:
             raise TypeError(
                 f"{type(module).__name__} must take only its inputs and one of "
@@ -131,6 +138,9 @@ class LinenLayer:
             ) from None
         call.apply_defaults()  # `nn.remat` knows static arguments only by their position
         return module, call.args, call.kwargs
+
+    def _arguments(self, module: Any, x: Any, switches: dict[str, bool]) -> Any:
+        return x if isinstance(x, tuple) else (x,), switches
 
 
 def _first(y: Any) -> Any:

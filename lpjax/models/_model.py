@@ -6,10 +6,10 @@ from typing import Any, Protocol, runtime_checkable
 from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
-from lpjax.solvers import Auto, Solution, Solver
+from lpjax.solvers import Solution, Solver
+from lpjax.solvers.internal import AUTO as AUTO
 
 Solve = Callable[..., Solution]
-AUTO = Auto()
 
 
 @runtime_checkable

@@ -6,6 +6,7 @@ from typing import Any
 
 from lpjax.models._model import Solve
 from lpjax.solvers import MGRIT, Solution, Solver
+from lpjax.solvers.internal import chosen
 
 # (the caller's step, then the solve's layer, state and dt) -> the solve's next state
 Unpack = Callable[[Callable[..., Any], Any, Any, Any], Any]
@@ -21,6 +22,7 @@ def unpacking(solve: Solve, unpack: Unpack) -> Solve:
         return dataclasses.replace(solver, coarse=tuple(rules))
 
     def adapted_solve(*args: Any, solver: Solver, adjoint: Solver | None, **rest: Any) -> Solution:
+        solver, adjoint = chosen(solver, adjoint)
         return solve(*args, solver=adapted(solver), adjoint=adapted(adjoint), **rest)
 
     return adapted_solve

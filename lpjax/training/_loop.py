@@ -1,26 +1,38 @@
 """Training by an optax optimiser."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import optax
 
-from lpjax.data import Dataset
-from lpjax.models import Model
 from lpjax.solvers import Auto, Solver
-from lpjax.training._fit import Plan, fit
+from lpjax.training._callbacks import Callback
+from lpjax.training._feed import Data
+from lpjax.training._fit import fit
 from lpjax.training._history import Trained
+from lpjax.training._modules import as_model
+from lpjax.training._modules._base import weightless
+from lpjax.training._network import example_of
 from lpjax.training._objective import Recipe
+from lpjax.training._optimize import checked_optimizer
+from lpjax.training._plan import Plan
 from lpjax.training._state import Start
 from lpjax.training._storage._run import Run
+from lpjax.training._task import Measure, Task
 
 
 def train(
-    model: Model,
-    dataset: Dataset,
+    model: Any,
+    dataset: Any,
     optimizer: optax.GradientTransformation,
     *,
     steps: int,
     batch_size: int | None = None,
+    loss: Measure | None = None,
+    metrics: Mapping[str, Measure] | None = None,
+    validation: Any = None,
+    callbacks: Sequence[Callback] = (),
+    compute_dtype: Any = None,
     solver: Solver = Auto(),
     adjoint: Solver | None = None,
     warm_start: bool = False,
@@ -34,17 +46,29 @@ def train(
     run: Run | None = None,
     progress: bool = True,
 ) -> Trained:
-    """Fit `model` to `dataset`, by the cross-entropy or, for "values", the mean squared error.
+    """Fit `model` to `dataset`.
 
     Args:
-        model: The network. One without statistics needs only `init`, `apply` and `penalty`.
-            A graph with `Cost` nodes is refused, since they would not be counted.
-        dataset: Its training and validation examples.
-        optimizer: Any optax optimiser that needs only the gradient and the weights.
+        model: A linen, nnx or Equinox module, which is left unchanged, or a `models.Model`. A
+            `Model` without statistics needs only `init`, `apply` and `penalty`.
+        dataset: A `data.Dataset`; a tuple `(inputs, labels)` or `(inputs, labels, mask)` of
+            pytrees of arrays; an iterable of such tuples, each a batch, which is read again when
+            it ends; or a function from the number of steps made to an iterable of the later ones.
+        optimizer: Any optax optimiser. One that asks for the loss gets that of the batch.
         steps: The number of updates, with those that a resumed run has made already.
         batch_size: The examples per update. None takes them all, always in the same order.
-        solver: The solver of the forward pass. With a mesh, each stack is sharded by layer, and
-            the batch over the axis "data" if there is one.
+        loss: `loss(outputs, labels)`, or `loss(outputs, labels, mask)` if there is a mask, returns
+            a scalar. By default it is the cross-entropy for integer labels, and otherwise the
+            mean squared error.
+        metrics: More such functions by name. Their means are recorded, and not minimised.
+        validation: `data.Examples`, a tuple of arrays or a list or loader of batches. By default
+            it is that of the `Dataset`; other data are then not validated.
+        callbacks: Each is called with a `Snapshot` after every step. See also `EarlyStopping` and
+            `KeepBest`.
+        compute_dtype: Run the training passes in this dtype, such as `jnp.bfloat16`. The weights,
+            the loss, the optimiser and validation keep their precision.
+        solver: The solver of every solve in the model that does not name its own. With a mesh,
+            each stack is sharded by layer, and the batch over the axis "data" if there is one.
         adjoint: The solver of the backward pass; by default `solver`.
         warm_start: Start both solves from the previous step's states. It pays with
             `batch_size=None`, where they belong to the same examples.
@@ -54,8 +78,9 @@ def train(
         checkpoint_every: The steps between `run`'s checkpoints; by default `validate_every`.
             The last step is always saved, and so is one that Ctrl-C or SIGTERM ends the run at.
         seed: Decides the first weights, the order of the examples and the random draws.
-        params: Weights to start from, in place of random float32 ones. Their dtype is kept.
-        state: Statistics to start from, in place of `model.init_state`'s.
+        params: Weights to start from, in place of the module's own or random float32
+            ones. Their dtype is kept.
+        state: Statistics to start from, in place of the model's first ones.
         run: A folder for the metrics, the checkpoints and the summary. If it resumes, its
             checkpoint takes the place of `params` and `state`, and other data give a warning.
         progress: Show a progress bar on standard error.
@@ -65,11 +90,14 @@ def train(
         statistics.
 
     Raises:
+        ValueError: An option can have no effect, as a solver for a model that makes no solve.
         FloatingPointError: The loss or the weights stopped being finite. They are not saved.
         OSError: `run` cannot be written. Its last checkpoint is intact.
     """
-    plan = Plan(steps, batch_size, validate_every, checkpoint_every, progress)
-    solvers, penalties = (solver, adjoint or solver), (tikhonov, time_derivative)
-    recipe = Recipe(model, optimizer, dataset.train.task, *solvers, warm_start, *penalties)
-    start = Start(model, optimizer, dataset.train.inputs.shape[1:], seed, params, state)
-    return fit(recipe, start, dataset, plan, run)
+    model, optimizer, task = as_model(model), checked_optimizer(optimizer), Task.of(loss, metrics)
+    plan = Plan(steps, validate_every, checkpoint_every, progress, callbacks)
+    options = solver, adjoint or solver, warm_start, tikhonov, time_derivative, compute_dtype
+    recipe = Recipe(weightless(model), optimizer, task, *options)
+    data = Data.of(dataset, validation, batch_size, seed)
+    example = example_of(model, data.train.examples.inputs, data.train.examples.labels)
+    return fit(recipe, Start(model, optimizer, example, seed, params, state), data, plan, run)

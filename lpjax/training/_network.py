@@ -1,6 +1,8 @@
-"""One way to call a `Model`, or a plainer one that has only `init`, `apply` and `penalty`."""
+"""One way to call a `Model`, or a plainer one that has only `init`, `apply` and `penalty`.
 
-import functools
+An `example` stands for one row of the inputs: a pytree of `jax.ShapeDtypeStruct`s, or a shape.
+"""
+
 from collections.abc import Callable
 from typing import Any
 
@@ -8,42 +10,53 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from lpjax.training._task import in_precision_of, precision
+from lpjax.solvers import solve
+from lpjax.training._modules._base import Module
+from lpjax.training._precision import cast, precision
 
 
-def check_no_costs(model: Any) -> None:
-    if costs := getattr(model, "costs", None):
-        raise ValueError(
-            f"This graph has costs ({', '.join(costs)}), but training minimises the task's own "
-            "loss and would not count them. Remove them, or differentiate the graph's objective "
-            "in a loop of your own."
-        )
+def example_of(model: Any, inputs: Any, labels: Any = None) -> Any:
+    batch = graph_inputs(model, inputs, labels) or inputs
+    return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], jnp.result_type(x)), batch)
 
 
-def first_statistics(model: Any, params: Any, input_shape: tuple[int, ...]) -> Any:
-    return model.init_state(input_shape, precision(params)) if _is_stateful(model) else {}
+def graph_inputs(model: Any, inputs: Any, labels: Any) -> tuple[Any, ...] | None:
+    """The inputs and then the labels, if `model` is a graph whose costs read those too."""
+    if not getattr(model, "costs", None) or len(model.inputs) <= len(_listed(inputs)):
+        return None
+    return *_listed(inputs), *_listed(labels)
 
 
-def has_statistics(model: Any, input_shape: tuple[int, ...]) -> bool:
-    return bool(jax.tree.leaves(jax.eval_shape(lambda: first_statistics(model, {}, input_shape))))
+def first_params(model: Any, key: Array, example: Any) -> Any:
+    return model.init(key, _for(model, example))
+
+
+def first_statistics(model: Any, params: Any, example: Any) -> Any:
+    return model.init_state(_for(model, example), precision(params)) if _is_stateful(model) else {}
+
+
+def has_statistics(model: Any, example: Any) -> bool:
+    return bool(jax.tree.leaves(jax.eval_shape(lambda: first_statistics(model, {}, example))))
 
 
 def forward(
-    model: Any, params: Any, statistics: Any, inputs: Array, key: Array | None, **solvers: Any
-) -> tuple[Array, Any]:
+    model: Any, params: Any, statistics: Any, inputs: Any, key: Array | None, **solvers: Any
+) -> tuple[Any, Any]:
     """The outputs and the next statistics. With a `key` the model trains."""
+    solvers.setdefault("solve", solve)
 
-    def run(x: Array, **solvers: Any) -> tuple[Array, Any]:
-        x = in_precision_of(params, x)
+    def run(x: Any) -> tuple[Any, Any]:
+        x = cast(x, precision(params))  # Layers compute in the dtype of their input.
         if not _is_stateful(model):
             return model.apply(params, x, **solvers), statistics
+        if graph_inputs(model, x, None):
+            x = *_listed(x), *[None] * (len(model.inputs) - len(_listed(x)))
         return model.run(params, statistics, x, train=key is not None, key=key, **solvers)
 
     try:
-        return run(inputs, **solvers)
+        return run(inputs)
     except (TypeError, ValueError) as error:
-        solvers.pop("solve", None)  # It counts its calls.
-        if not _needs_floats(functools.partial(run, **solvers), inputs):
+        if not _needs_floats(run, inputs):
             raise
         raise ValueError(
             "The inputs are tokens, but this model does not take tokens. Use one that begins "
@@ -51,15 +64,26 @@ def forward(
         ) from error
 
 
-def _needs_floats(run: Callable[[Array], Any], inputs: Array) -> bool:
+def _needs_floats(run: Callable[[Array], Any], inputs: Any) -> bool:
     """Whether `run`, which failed on `inputs`, did so only because they are integers."""
-    if not jnp.issubdtype(inputs.dtype, jnp.integer):
+    if not (hasattr(inputs, "dtype") and jnp.issubdtype(inputs.dtype, jnp.integer)):
         return False
     try:
         jax.eval_shape(run, jax.ShapeDtypeStruct(inputs.shape, jnp.float32))
     except (TypeError, ValueError):
         return False
     return True
+
+
+def _for(model: Any, example: Any) -> Any:
+    """A module is told the dtypes too, and any other model only the shapes."""
+    if isinstance(model, Module):
+        return example
+    return jax.tree.map(lambda x: getattr(x, "shape", x), example)
+
+
+def _listed(x: Any) -> tuple[Any, ...]:
+    return x if isinstance(x, tuple) else (x,)
 
 
 def _is_stateful(model: Any) -> bool:

@@ -2,6 +2,9 @@
 
 import dataclasses
 import functools
+import math
+import warnings
+from numbers import Real
 from typing import Any, NamedTuple
 
 import jax
@@ -9,11 +12,15 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from lpjax.solvers import Gradient, Solution, Solver, value_and_grad
-from lpjax.training._network import forward
+from lpjax import layers
+from lpjax.solvers import Auto, Gradient, Serial, Solver
+from lpjax.solvers.internal import warm_value, watched_gradient
+from lpjax.training._modules._base import Module
+from lpjax.training._placement import Placement
+from lpjax.training._scoring import score
+from lpjax.training._stacks import Stacks, leaf_name
 from lpjax.training._state import State
-from lpjax.training._task import measure
-from lpjax.training._warm import evaluate_from
+from lpjax.training._task import Labels, Task
 
 Metrics = dict[str, Any]
 
@@ -24,14 +31,39 @@ class Recipe:
 
     model: Any
     optimizer: optax.GradientTransformation
-    task: str
+    task: Task
     solver: Solver
     adjoint: Solver
     warm_start: bool = False
     tikhonov: float = 0.0
     time_derivative: float = 0.0
+    compute_dtype: Any = None
     reset_every: int = 100
-    classes: int = 0  # The outputs that the labels need.
+    stacks: Stacks | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("solver", "adjoint"):
+            if not isinstance(value := getattr(self, name), Solver):
+                raise TypeError(f"{name} must be a solver such as lpjax.MGRIT(), not {value!r}.")
+        for name in ("tikhonov", "time_derivative"):
+            if (
+                isinstance(weight := getattr(self, name), Real)
+                and not 0 <= float(weight) < math.inf
+            ):
+                raise ValueError(f"{name} must be a finite number of at least 0, got {weight!r}")
+        if self.compute_dtype is not None and not jnp.issubdtype(self.compute_dtype, jnp.floating):
+            raise ValueError(
+                f"compute_dtype must be one such as jnp.bfloat16, not {self.compute_dtype!r}."
+            )
+
+    @property
+    def placement(self) -> Placement:
+        return dataclasses.replace(Placement.of(self.solver, self.adjoint), stacks=self.stacks)
+
+    @property
+    def needs_stacks(self) -> bool:
+        is_penalised = isinstance(self.model, Module) and self.time_derivative != 0
+        return is_penalised or self.placement.mesh is not None
 
 
 class Batch(NamedTuple):
@@ -39,8 +71,8 @@ class Batch(NamedTuple):
 
     statistics: Any
     key: Array
-    inputs: Array
-    labels: Array
+    inputs: Any
+    labels: Labels
     warm_start: Gradient | None = None
 
 
@@ -69,36 +101,78 @@ def begin_step(recipe: Recipe, state: State) -> tuple[Any, Array]:
 
 def objective(recipe: Recipe, params: Any, batch: Batch) -> Array:
     """The mean loss plus the penalties, by a forward pass alone."""
-    guess = None if batch.warm_start is None else batch.warm_start.forward
-    (value, _), _ = evaluate_from(guess, functools.partial(_loss, recipe, batch), params)
-    return value
+    solvers = recipe.solver, recipe.adjoint
+    return warm_value(lambda: _loss(recipe, batch, params)[0], solvers, batch.warm_start)
 
 
 def differentiate(recipe: Recipe, params: Any, batch: Batch) -> Evaluation:
     """The same with its gradient, and the diagnostics of both passes."""
-    loss = functools.partial(_loss, recipe, batch)
-    gradient = value_and_grad(loss, has_aux=True)(params, guess=batch.warm_start)
-    accuracy, statistics = gradient.aux
-    metrics = {
-        "loss": gradient.value,
-        "accuracy": accuracy,
-        **_diagnostics("forward", gradient.forward),
-        **_diagnostics("adjoint", gradient.adjoint),
-    }
+    loss, solvers = functools.partial(_loss, recipe, batch), (recipe.solver, recipe.adjoint)
+    gradient, forward, adjoint, used = watched_gradient(loss, params, solvers, batch.warm_start)
+    _check_effects(recipe, used, gradient)
+    metrics, statistics = gradient.aux
+    for name, worst in ("forward", forward), ("adjoint", adjoint):
+        metrics |= {f"{name}_{field}": x for field, x in worst._asdict().items()}
     guess = _as_guess(gradient) if recipe.warm_start else None
     return Evaluation(gradient.value, gradient.grad, statistics, metrics, guess)
 
 
-def _loss(recipe: Recipe, batch: Batch, params: Any, *, solve: Any) -> tuple[Array, Any]:
-    model, solvers = recipe.model, {"solver": recipe.solver, "adjoint": recipe.adjoint}
-    outputs, statistics = forward(
-        model, params, batch.statistics, batch.inputs, batch.key, solve=solve, **solvers
+def _loss(recipe: Recipe, batch: Batch, params: Any) -> tuple[Array, Any]:
+    means, statistics = score(
+        recipe.model,
+        recipe.task,
+        (params, batch.statistics),
+        (batch.inputs, batch.labels),
+        batch.key,
+        recipe.compute_dtype,
+        solver=recipe.solver,
+        adjoint=recipe.adjoint,
     )
-    losses, correct = measure(recipe.task, outputs, batch.labels, recipe.classes)
-    penalty = model.penalty(
-        params, tikhonov=recipe.tikhonov, time_derivative=recipe.time_derivative
-    )
-    return losses.mean() + penalty, (None if correct is None else correct.mean(), statistics)
+    metrics = {name: mean.value for name, mean in means.items()}
+    metrics["loss"] += _penalty(recipe, params)
+    return metrics["loss"], (metrics, statistics)
+
+
+def _penalty(recipe: Recipe, params: Any) -> Array:
+    weight = recipe.time_derivative
+    total = recipe.model.penalty(params, tikhonov=recipe.tikhonov, time_derivative=weight)
+    if not isinstance(recipe.model, Module) or weight == 0:
+        return total
+    dts = dict(recipe.stacks or ())
+    leaves = ((x, dts[leaf_name(path)]) for path, x in jax.tree.leaves_with_path(params))
+    if not (terms := [layers.time_derivative(x, dt) for x, dt in leaves if dt is not None]):
+        raise ValueError("time_derivative has no effect: no solve steps through stacked weights.")
+    return total + weight * sum(terms)
+
+
+def _check_effects(recipe: Recipe, used: list[tuple[Solver, Solver]], gradient: Gradient) -> None:
+    """Raise if the model's solves, which took the solvers `used`, ignore one of the options."""
+    for n, (name, wanted) in enumerate([("solver", recipe.solver), ("adjoint", recipe.adjoint)]):
+        # A `Model` is handed the solver, and may pass on a changed copy.
+        is_taken = any(
+            x == wanted or (type(x) is type(wanted) and not isinstance(recipe.model, Module))
+            for x in (pair[n] for pair in used)
+        )
+        is_kept_anyway = isinstance(wanted, Auto) or (
+            isinstance(wanted, Serial) and all(isinstance(pair[n], Serial) for pair in used)
+        )
+        if not (is_taken or is_kept_anyway):
+            raise ValueError(
+                f"{name}={type(wanted).__name__}(...) has no effect, because "
+                + (
+                    "every solve in the model names its own solver. Remove one of the two."
+                    if used
+                    else "the model makes no solve. Use lpjax.scan, lpjax.solve, lpjax.flax or "
+                    "models.Stack for its long chains."
+                )
+            )
+    if recipe.warm_start and not gradient.forward:
+        if isinstance(recipe.model, Module):
+            raise ValueError(
+                "warm_start has no effect, because the model makes no solve outside a jit, vmap "
+                "or loop. An Equinox module runs inside a vmap."
+            )
+        warnings.warn("warm_start has no effect, because the model makes no solve.", stacklevel=2)
 
 
 def _as_guess(gradient: Gradient) -> Gradient:
@@ -112,13 +186,3 @@ def _as_guess(gradient: Gradient) -> Gradient:
     )
     nothing: Any = None
     return Gradient(nothing, None, None, forward, adjoint)
-
-
-def _diagnostics(name: str, solutions: tuple[Solution, ...]) -> Metrics:
-    """The worst of the step's solves. Without any, a pass is as exact as a serial one."""
-    cycles, residual, converged = jnp.int32(0), jnp.asarray(0.0), jnp.bool_(True)
-    for solution in solutions:
-        cycles = jnp.maximum(cycles, solution.iterations)
-        residual = jnp.maximum(residual, solution.residual)
-        converged &= solution.converged
-    return {f"{name}_cycles": cycles, f"{name}_residual": residual, f"{name}_converged": converged}

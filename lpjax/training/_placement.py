@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable
+from itertools import compress
 from typing import Any
 
 import jax
@@ -11,16 +12,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec, Sharding, SingleDeviceSharding
 
-from lpjax.data import Examples
 from lpjax.solvers import Serial, Solver
-from lpjax.training._stacks import is_layered, stacks_around
+from lpjax.training._stacks import Stacks, layered, leaf_name
 
 DATA_AXIS = "data"
-
-
-def leaf_name(path: tuple[Any, ...]) -> str:
-    """A name such as "opt_state/0/mu/layers/w", which the kinds of the containers do not affect."""
-    return jax.tree_util.keystr(path, simple=True, separator="/")
 
 
 @functools.partial(jax.tree_util.register_dataclass, data_fields=["rows"], meta_fields=["depth"])
@@ -34,11 +29,17 @@ class Padded:
 
 def unpadded(tree: Any) -> Any:
     """Undo `Placement.padded`. Inside a compiled program, that moves nothing."""
+    return jax.tree.map(
+        lambda x: x.rows[: x.depth] if _is_padded(x) else x, tree, is_leaf=_is_padded
+    )
 
-    def is_padded(x: Any) -> bool:
-        return isinstance(x, Padded)
 
-    return jax.tree.map(lambda x: x.rows[: x.depth] if is_padded(x) else x, tree, is_leaf=is_padded)
+def has_padding(tree: Any) -> bool:
+    return any(map(_is_padded, jax.tree.leaves(tree, is_leaf=_is_padded)))
+
+
+def _is_padded(x: Any) -> bool:
+    return isinstance(x, Padded)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,6 +48,7 @@ class Placement:
 
     mesh: Mesh | None = None
     axis: str | None = None
+    stacks: Stacks | None = None
 
     @staticmethod
     def of(*solvers: Solver) -> "Placement":
@@ -58,14 +60,17 @@ class Placement:
         return Placement()
 
     @staticmethod
-    def holding(params: Any) -> "Placement":
-        """Where these weights lie already."""
+    def holding(params: Any, stacks: Callable[[], Stacks]) -> "Placement":
+        """Where these weights lie already. `stacks` is called only if that is on a mesh."""
+        shardings = [getattr(leaf, "sharding", None) for leaf in jax.tree.leaves(params)]
+        on_mesh = [isinstance(x, NamedSharding) and isinstance(x.mesh, Mesh) for x in shardings]
         found = Placement()
-        for leaf, stacks in zip(jax.tree.leaves(params), stacks_around(params), strict=True):
-            sharding = getattr(leaf, "sharding", None)
-            if isinstance(sharding, NamedSharding) and isinstance(sharding.mesh, Mesh):
-                axis = next(iter(sharding.spec), None)
-                if isinstance(axis, str) and is_layered(stacks):
+        if any(on_mesh):
+            sharding: Any
+            for sharding, is_layered in compress(
+                zip(shardings, layered(params, stacks()), strict=True), on_mesh
+            ):
+                if is_layered and isinstance(axis := next(iter(sharding.spec), None), str):
                     return Placement(sharding.mesh, axis)
                 found = Placement(sharding.mesh)
         return found
@@ -89,12 +94,12 @@ class Placement:
         """The serial sweep that leaves every layer where it is."""
         return Serial() if self.axis is None else Serial(mesh=self.mesh, axis=self.axis)
 
-    def _axes(self, name: str, layered: bool) -> tuple[str | None, ...]:
+    def _axes(self, name: str, is_layered: bool) -> tuple[str | None, ...]:
         """The mesh axes that a leaf's leading dimensions belong on."""
         parts = name.split("/")
         if parts[0] != "warm_start":
             # Optimisers mirror the parameter tree, so one rule also finds their moments.
-            return (self.axis if layered else None,)
+            return (self.axis if is_layered else None,)
         batch = DATA_AXIS if self.data_devices > 1 else None
         return (batch,) if "final" in parts else (self.axis, batch)
 
@@ -102,8 +107,8 @@ class Placement:
         """`function(leaf, *axes)` of each leaf of the training state, or of a part of it."""
         leaves, structure = jax.tree.flatten_with_path(tree)
         each = [
-            function(x, *self._axes(leaf_name(path), is_layered(stacks)))
-            for (path, x), stacks in zip(leaves, stacks_around(tree), strict=True)
+            function(x, *self._axes(leaf_name(path), is_layered))
+            for (path, x), is_layered in zip(leaves, layered(tree, self.stacks), strict=True)
         ]
         return jax.tree.unflatten(structure, each)
 
@@ -117,7 +122,8 @@ class Placement:
             return tree
 
         def lay_out(x: jax.Array, *axes: str | None) -> Any:
-            is_layered = x.ndim and self.axis and axes[0] == self.axis
+            is_key = jnp.issubdtype(x.dtype, jax.dtypes.prng_key)  # Those cannot be padded.
+            is_layered = x.ndim and self.axis and axes[0] == self.axis and not is_key
             if not (is_layered and (missing := -len(x) % mesh.shape[self.axis])):
                 return jax.lax.with_sharding_constraint(x, self._split(x.shape, *axes))
             rows = jnp.pad(x, [(0, missing)] + [(0, 0)] * (x.ndim - 1))  # Concatenating gathers.
@@ -129,12 +135,12 @@ class Placement:
         """Lay out a tree whose host arrays are the same in every process."""
         return jax.tree.map(self._put, tree, self.layout(tree))
 
-    def put_batch(self, batch: Examples) -> tuple[Any, Any]:
-        """Start moving inputs and labels to the devices, without waiting for them."""
+    def put_batch(self, batch: Any) -> Any:
+        """Start moving arrays with the examples on axis 0 to the devices, without waiting."""
         if self.mesh is None:
-            return jax.device_put((batch.inputs, batch.labels))
-        split = self._split((len(batch),), DATA_AXIS if self.data_devices > 1 else None)
-        return self._put(batch.inputs, split), self._put(batch.labels, split)
+            return jax.device_put(batch)
+        axis = DATA_AXIS if self.data_devices > 1 else None
+        return jax.tree.map(lambda x: self._put(x, self._split(x.shape[:1], axis)), batch)
 
     def _put(self, x: Any, sharding: Sharding) -> jax.Array:
         if isinstance(x, np.ndarray) and self.spans_processes:

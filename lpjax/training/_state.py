@@ -8,7 +8,9 @@ import jax.numpy as jnp
 import optax
 
 from lpjax.solvers import Gradient
-from lpjax.training._network import first_statistics
+from lpjax.training._modules._base import Module
+from lpjax.training._network import first_params, first_statistics
+from lpjax.training._optimize import first_opt_state
 from lpjax.training._placement import Placement
 
 # Far from the numbers of the keys that `init` splits off the same seed.
@@ -35,7 +37,7 @@ class Start(NamedTuple):
 
     model: Any
     optimizer: optax.GradientTransformation
-    input_shape: tuple[int, ...]
+    example: Any
     seed: int = 0
     params: Any = None
     statistics: Any = None
@@ -51,16 +53,25 @@ class Start(NamedTuple):
         return jax.jit(build, out_shardings=layout)(key, given)
 
     def _given(self) -> dict[str, Any]:
-        return {"params": self.params, "statistics": self.statistics}
+        # A module's own weights go in as arguments too, or they would be compiled in.
+        own = (
+            (self.model.params, self.model.state)
+            if isinstance(self.model, Module)
+            else (None, None)
+        )
+        return {
+            "params": own[0] if self.params is None else self.params,
+            "statistics": own[1] if self.statistics is None else self.statistics,
+        }
 
     def _builder(self) -> Callable[[jax.Array, dict[str, Any]], State]:
         def first_state(key: jax.Array, given: dict[str, Any]) -> State:
             params, statistics = given["params"], given["statistics"]
             if params is None:
-                params = self.model.init(key, self.input_shape)
+                params = first_params(self.model, key, self.example)
             if statistics is None:
-                statistics = first_statistics(self.model, params, self.input_shape)
-            stream = training_key(key)
-            return State(params, self.optimizer.init(params), jnp.int32(0), statistics, stream)
+                statistics = first_statistics(self.model, params, self.example)
+            opt_state = first_opt_state(self.optimizer, params)
+            return State(params, opt_state, jnp.int32(0), statistics, training_key(key))
 
         return first_state

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 
 from lpjax.training._objective import Batch, Metrics, Recipe, begin_step, differentiate
 from lpjax.training._pacing import Pacer, at_rest
-from lpjax.training._placement import Padded, Placement, unpadded
+from lpjax.training._placement import has_padding, unpadded
 from lpjax.training._state import State
 from lpjax.training._update import make_update
 
@@ -32,7 +32,7 @@ class Stepper:
         steps: int,
         method: Method | None,
     ) -> None:
-        self._recipe, self._placement = recipe, Placement.of(recipe.solver, recipe.adjoint)
+        self._recipe, self._placement = recipe, recipe.placement
         self._pads = method is None
         self.hold(state)
         self.pacer = Pacer(recipe.solver, recipe.adjoint)
@@ -48,15 +48,23 @@ class Stepper:
 
     def hold(self, state: State) -> None:
         """Go on from `state`, whose arrays nothing else may use."""
-        needs_padding = self._pads and _has_padding(jax.eval_shape(self._placement.padded, state))
+        needs_padding = self._pads and has_padding(jax.eval_shape(self._placement.padded, state))
         self.state = jax.jit(self._placement.padded)(state) if needs_padding else state
 
     def plain(self, part: Any) -> Any:
         """`state`, or a part of it, in the model's own shapes."""
-        if not _has_padding(part):
+        if not has_padding(part):
             return part
         layout = self._placement.layout(jax.eval_shape(unpadded, part))
         return jax.jit(unpadded, out_shardings=layout)(part)
+
+    def copy(self) -> tuple[Any, Any]:
+        """The weights and the statistics, in arrays that the next update leaves alone."""
+        return jax.tree.map(jnp.copy, self.plain((self.state.params, self.state.statistics)))
+
+    @property
+    def has_batch(self) -> bool:
+        return bool(self._batch)
 
     def advance(self) -> dict[str, Any]:
         """Make one update, and return its metrics."""
@@ -65,7 +73,9 @@ class Stepper:
         else:
             self.state, metrics = self._update(self.state, *self._batch)
         # JAX has only queued the update, so the next batch is read and sent while it runs.
-        self._batch = next(self._batches, ())
+        before, self._batch = self._batch, next(self._batches, ())
+        if self._recipe.warm_start and self._batch and _shapes(before) != _shapes(self._batch):
+            self.state = self.state._replace(warm_start=None)
         return jax.tree.map(lambda value: value.item(), metrics)
 
     def warm_start_shapes(self) -> Any:
@@ -80,9 +90,8 @@ class Stepper:
         return bool(_all_finite((self.state.params, self.state.statistics)))
 
 
-def _has_padding(tree: Any) -> bool:
-    leaves = jax.tree.leaves(tree, is_leaf=lambda x: isinstance(x, Padded))
-    return any(isinstance(x, Padded) for x in leaves)
+def _shapes(batch: Any) -> list[tuple[int, ...]]:
+    return [x.shape for x in jax.tree.leaves(batch)]
 
 
 @jax.jit

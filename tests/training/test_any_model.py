@@ -13,8 +13,8 @@ import pytest
 from lpjax import MGRIT, Serial
 from lpjax.data import Dataset, Examples
 from lpjax.layers import Dense
-from lpjax.models import Cost, Graph, Node, Sequential
-from lpjax.training import Run, evaluate, load_state, train
+from lpjax.models import Cost, Graph, Input, Node, Sequential
+from lpjax.training import Predictor, Run, evaluate, load_state, train
 
 RNG = np.random.default_rng(0)
 INPUTS, TARGETS = RNG.normal(size=(2, 12, 3)).astype(np.float32)
@@ -137,6 +137,30 @@ def test_frozen_weights_stay_fixed_under_weight_decay():
     assert (params["free"]["w"] != first["free"]["w"]).all()
 
 
+def test_a_graph_that_reads_the_labels_minimises_its_own_costs():
+    fit = Cost(lambda y, t: jnp.abs(y - t).sum(-1), 2.0, {"worst": lambda y, t: (y - t).max(-1)})
+    nodes = Input("x"), Input("t"), Node("out", Dense(3), "x"), Node("fit", fit, ("out", "t"))
+    first = {"out": {"w": np.eye(3), "b": np.zeros(3)}}
+    params, (record,) = train(Graph(*nodes), VALUES, optax.sgd(0.1), steps=1, params=first, **QUIET)
+    error = INPUTS.astype(float) - TARGETS
+    assert record.loss == pytest.approx(2 * np.abs(error).sum(1).mean())
+    assert record.metrics["fit/worst"] == pytest.approx(error.max(1).mean())
+    np.testing.assert_allclose(params["out"]["b"], -0.2 * np.sign(error).mean(0), atol=1e-12)
+    outputs = INPUTS @ params["out"]["w"] + params["out"]["b"]
+    np.testing.assert_allclose(Predictor(Graph(*nodes), params)(INPUTS), outputs)
+    assert record.validation_loss == pytest.approx(2 * np.abs(outputs - TARGETS).sum(1).mean())
+
+
+def test_costs_that_read_no_labels_are_added_to_the_loss():
+    size = Node("=size", Cost(lambda y: jnp.square(y).sum(-1), 0.5), "out")
+    first = {"out": {"w": np.eye(3), "b": np.zeros(3)}}
+    model = Graph(Node("out", Dense(3)), size)
+    _, (record,) = train(model, VALUES, optax.sgd(0.1), steps=1, params=first, **QUIET)
+    own = np.square(INPUTS).sum(1).mean()
+    assert record.loss == pytest.approx(np.square(INPUTS - TARGETS).mean() + own / 2)
+    assert record.metrics["_size/loss"] == pytest.approx(own)
+
+
 def test_outputs_may_be_more_than_the_labels_need_but_not_fewer():
     def fit(labels):
         examples = Examples(INPUTS, np.arange(12) % labels)
@@ -148,9 +172,6 @@ def test_outputs_may_be_more_than_the_labels_need_but_not_fewer():
 
 
 def test_models_that_would_not_train_as_meant_are_refused():
-    costly = Graph(Node("out", Dense(3)), Node("size", Cost(jnp.square), "out"))
-    with pytest.raises(ValueError, match=r"costs \(size\).* objective"):
-        train(costly, VALUES, optax.sgd(0.1), steps=1)
     tokens = Examples(*np.ones((2, 4, 3), int), "tokens")
     with pytest.raises(ValueError, match="does not take tokens"):
         train(Sequential(Dense(3)), Dataset(tokens, tokens, 3), optax.sgd(0.1), steps=1)

@@ -8,9 +8,11 @@ import pytest
 
 from lpjax import Serial
 from lpjax.training import Run, load_params, train
+from lpjax.training._feed import sent
 from lpjax.training._objective import Recipe
 from lpjax.training._placement import Placement
 from lpjax.training._state import Start
+from lpjax.training._task import Task
 from lpjax.training._update import make_update
 from tests.solvers.problems import layer_mesh
 from tests.training import resumable
@@ -20,10 +22,10 @@ pytestmark = pytest.mark.filterwarnings("error:Some donated buffers")
 
 def test_the_update_takes_over_the_state_but_not_the_batch(model, dataset):
     adam, placement = optax.adam(0.01), Placement()
-    state, batch = Start(model, adam, (2,)).build(placement), placement.put_batch(dataset.train)
-    make_update(Recipe(model, adam, "classes", Serial(), Serial()))(state, *batch)
+    state, batch = Start(model, adam, (2,)).build(placement), sent(dataset.train, placement)
+    make_update(Recipe(model, adam, Task(), Serial(), Serial()))(state, *batch)
     assert all(x.is_deleted() for x in jax.tree.leaves((state.params, state.opt_state)))
-    assert not any(x.is_deleted() for x in batch)
+    assert not any(x.is_deleted() for x in jax.tree.leaves(batch))
 
 
 @pytest.mark.parametrize("mesh", [None, layer_mesh(2)], ids=["one", "two"])

@@ -8,8 +8,13 @@ import pytest
 
 from lpjax import data
 from lpjax.training import Run, train
+from lpjax.training._feed import Data
 from lpjax.training._storage._fingerprint import check_fingerprint, fingerprint
 from tests.training.resumable import DATASET, MODEL, OPTIMIZER, STEPS
+
+
+def noted(dataset):
+    return fingerprint(Data.of(dataset, None, None, 0))
 
 
 def test_other_examples_warn_and_other_classes_are_refused(finished):
@@ -28,7 +33,7 @@ def test_the_same_tokens_for_other_characters_are_refused(tmp_path):
     notes = []
     for word in ("abc", "abd"):
         (tmp_path / word).write_text(word * 20)
-        notes.append(json.loads(json.dumps(fingerprint(data.text(tmp_path / word, context=2)))))
+        notes.append(json.loads(json.dumps(noted(data.text(tmp_path / word, context=2)))))
     with pytest.raises(ValueError, match="had alphabet='abc', but these have 'abd'"):
         check_fingerprint(*notes)
 
@@ -37,7 +42,7 @@ def test_a_table_keeps_its_columns_and_its_scaling(tmp_path):
     def notes(header, count=10, **options):
         rows = (f"{i}.5,{i * i},{'pn'[i % 2]}" for i in range(count))
         (tmp_path / "t.csv").write_text("\n".join([header, *rows]))
-        return json.loads(json.dumps(fingerprint(data.table(tmp_path / "t.csv", "k", **options))))
+        return json.loads(json.dumps(noted(data.table(tmp_path / "t.csv", "k", **options))))
 
     stored = notes("a,b,k")
     with pytest.raises(ValueError, match=r"columns changed from \['a', 'b'\] to \['b', 'a'\]"):
@@ -53,7 +58,7 @@ def test_a_table_keeps_its_columns_and_its_scaling(tmp_path):
 def test_a_mapped_array_is_sampled_to_its_last_row_whatever_its_dtype(tmp_path):
     def of(inputs):
         examples = data.Examples(inputs, np.zeros(len(inputs), int))
-        return fingerprint(data.Dataset(examples, examples, 1))
+        return noted(data.Dataset(examples, examples, 1))
 
     mapped = np.memmap(tmp_path / "inputs", np.uint8, "w+", shape=(5000, 2))
     before = of(mapped)

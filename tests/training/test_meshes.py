@@ -17,11 +17,13 @@ from lpjax import MGRIT, Serial
 from lpjax.layers import BatchNorm, Classifier, Dense, DenseStep, Dropout
 from lpjax.models import ResNet, Sequential, Stack
 from lpjax.training import Run, evaluate, load_params, train
-from lpjax.training._evaluate import _sums
+from lpjax.training._evaluate import _means
+from lpjax.training._feed import sent
 from lpjax.training._objective import Recipe
 from lpjax.training._placement import Placement
 from lpjax.training._state import Start
 from lpjax.training._stepper import Stepper
+from lpjax.training._task import Labels, Task
 from lpjax.training._update import make_update
 
 DEPTH, WIDTH, BATCH = 512, 48, 20
@@ -50,7 +52,7 @@ def placed(tree, layout):
 
 def abstract_arguments(model, placement):
     state = Start(model, ADAM, (2,)).shapes()
-    batch = np.zeros((BATCH, 2), np.float32), np.zeros(BATCH, np.int32)
+    batch = np.zeros((BATCH, 2), np.float32), Labels(np.zeros(BATCH, np.int32))
     if placement.mesh is not None:
         batch = jax.device_put(batch, jax.NamedSharding(placement.mesh, PartitionSpec("data")))
     return placed(state, placement.layout(state)), *batch
@@ -58,12 +60,17 @@ def abstract_arguments(model, placement):
 
 def compiled_update(model, solver, warm_start=False):
     placement = Placement.of(solver)
-    update = make_update(Recipe(model, ADAM, "classes", solver, solver, warm_start, 1e-3, 1e-3))
+    update = make_update(Recipe(model, ADAM, Task(), solver, solver, warm_start, 1e-3, 1e-3))
     state, *batch = abstract_arguments(model, placement)
     if warm_start:
         state = update.eval_shape(state, *batch)[0]
         state = placed(state, placement.layout(state))
     return update.lower(state, *batch).compile()
+
+
+def compiled_validation(params, batch):
+    solver = Placement.holding(params, lambda: None).exact_solver()
+    return _means.lower(RESNET, Task(), solver, (params, {}), tuple(batch)).compile()
 
 
 def bytes_on_a_device(program):
@@ -96,10 +103,7 @@ def test_eight_devices_each_hold_a_sixth_and_gather_no_stack(model, solver_on, w
 
 def test_validation_gathers_no_stack():
     state, *batch = abstract_arguments(RESNET, Placement.of(cycles(mesh_of(1, 8))))
-    solver = Placement.holding(state.params).exact_solver()
-    assert not whole_stacks(
-        _sums.lower(RESNET, "classes", solver, state.params, {}, *batch).compile()
-    )
+    assert not whole_stacks(compiled_validation(state.params, batch))
 
 
 def test_two_axes_give_the_result_of_one_device(dataset):
@@ -123,9 +127,9 @@ def test_two_axes_give_the_result_of_one_device(dataset):
 def test_batches_and_warm_starts_are_split_over_the_data_axis(model, dataset):
     solver = cycles(mesh_of(2, 4))
     placement = Placement.of(solver)
-    batch = placement.put_batch(dataset.train)
-    assert [x.addressable_shards[0].data.shape for x in batch] == [(20, 2), (20,)]
-    update = make_update(Recipe(model, ADAM, "classes", solver, solver, warm_start=True))
+    batch = sent(dataset.train, placement)
+    assert [x.addressable_shards[0].data.shape for x in jax.tree.leaves(batch)] == [(20, 2), (20,)]
+    update = make_update(Recipe(model, ADAM, Task(), solver, solver, warm_start=True))
     state, _ = update(Start(model, ADAM, (2,)).build(placement), *batch)
     shapes = {x.addressable_shards[0].data.shape for x in jax.tree.leaves(state.warm_start)}
     assert shapes == {(20, 4), (2, 20, 4)}
@@ -135,8 +139,8 @@ def test_batches_and_warm_starts_are_split_over_the_data_axis(model, dataset):
 
 def test_a_depth_that_no_dimension_helps_to_divide_is_still_split_by_layer(dataset):
     solver = Serial(mesh=mesh_of(1, 7))
-    placement, recipe = Placement.of(solver), Recipe(RESNET, ADAM, "classes", solver, solver)
-    batch = placement.put_batch(dataset.train.take(slice(BATCH)))
+    placement, recipe = Placement.of(solver), Recipe(RESNET, ADAM, Task(), solver, solver)
+    batch = sent(dataset.train.take(slice(BATCH)), placement)
     stepper = Stepper(recipe, Start(RESNET, ADAM, (2,)).build(placement), iter([batch]), 1, None)
     update = stepper._update.lower(stepper.state, *batch).compile()
     assert not whole_stacks(update)
@@ -145,8 +149,7 @@ def test_a_depth_that_no_dimension_helps_to_divide_is_still_split_by_layer(datas
     params = stepper.state.params
     shards = {x.addressable_shards[0].data.shape for x in jax.tree.leaves(params["layers"])}
     assert shards == {(74, WIDTH, WIDTH), (74, WIDTH)}
-    exact = Placement.holding(params).exact_solver()
-    assert not whole_stacks(_sums.lower(RESNET, "classes", exact, params, {}, *batch).compile())
+    assert not whole_stacks(compiled_validation(params, batch))
 
 
 @pytest.mark.filterwarnings("error")

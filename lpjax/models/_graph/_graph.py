@@ -137,14 +137,9 @@ class Graph:
         """
         if not self.costs:
             raise ValueError("this graph has no objective; add a Node(name, Cost(...), inputs)")
-        values, state = execute(
-            self, self.costs, params, state, x, key,
-            train=train, solver=solver, adjoint=adjoint, solve=solve,
-        )  # fmt: skip
-        counted = [node for node in self.nodes if _wiring.is_cost(node) and node.layer.coeff]
-        terms = (float(node.layer.coeff) * values[node.name]["loss"] for node in counted)
-        total = sum(terms, start=jnp.asarray(0.0))
-        return total, ({name: values[name] for name in self.costs}, state)
+        options = {"train": train, "solver": solver, "adjoint": adjoint, "solve": solve}
+        _, total, reports, state = self._scored(params, state, x, key, (), **options)
+        return total, (reports, state)
 
     def penalty(
         self, params: Tree, *, tikhonov: ArrayLike = 0.0, time_derivative: ArrayLike = 0.0
@@ -177,6 +172,17 @@ class Graph:
         )
         nodes = (dataclasses.replace(n, share=None) if n.name in names else n for n in self.nodes)
         return self._with(nodes=tuple(nodes)), params | {name: full[name] for name in names}
+
+    def _scored(
+        self, params: Tree, state: Tree, x: Any, key: Any, outputs: tuple[str, ...], **options: Any
+    ) -> tuple[Any, Array, Tree, Tree]:
+        """The `outputs`, the objective, its reports and the next state, from one pass."""
+        options = {"adjoint": None, "solve": solvers.solve} | options
+        values, state = execute(self, self.costs + outputs, params, state, x, key, **options)
+        counted = [node for node in self.nodes if _wiring.is_cost(node) and node.layer.coeff]
+        terms = (float(node.layer.coeff) * values[node.name]["loss"] for node in counted)
+        reports = {name: values[name] for name in self.costs}
+        return _wiring.gather(values, outputs), sum(terms, start=jnp.asarray(0.0)), reports, state
 
     def _conserving_memory(self) -> Self:
         return self._with(conserve_memory=True)

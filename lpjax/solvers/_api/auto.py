@@ -56,6 +56,9 @@ class Auto(Solver):
         if self.rtol is not None and options.tolerance("rtol", self.rtol) == 0:
             raise ValueError("Auto needs an rtol above 0, or None for working precision.")
 
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return "AUTO" if self is AUTO else super().__reduce_ex__(protocol)
+
     def explain(
         self,
         step: StepFunction,
@@ -181,3 +184,8 @@ def _describe(solver: Method) -> str:
     if isinstance(solver, Newton):
         return f"Newton(interval={solver.interval})"
     return f"Chunks({solver.count})" if isinstance(solver, Chunks) else type(solver).__name__
+
+
+# The default of every `solver`. Being this very object, even in a copied model, is what tells a
+# solve that names no solver from one that names `Auto()`.
+AUTO = Auto()

@@ -79,30 +79,40 @@ def value_and_grad(loss: Callable[..., Any], has_aux: bool = False) -> Callable[
         wanted = names
         if wants_scan:  # Such a loss may have `**options` for other things than a `solve`.
             wanted = ["scan", *(name for name in names if name in signature.parameters)]
-        tree: Any
-        leaves, tree = jax.tree.flatten(params)
-        moving, blanks = _differentiated(params)
-        probes = Probes(list(zip(guess.forward, guess.adjoint, strict=True)) if guess else None)
 
-        def probed(moved: Leaves) -> Any:
-            stand_ins = probes.stand_ins(wanted)
-            result = loss(tree.unflatten(put(leaves, moving, moved)), *args, **stand_ins, **kwargs)
-            value, aux = result if has_aux else (result, None)
-            return value, (aux, probes.forward())
+        def probed(params: PyTree, probes: Probes) -> tuple[Any, Any]:
+            result = loss(params, *args, **probes.stand_ins(wanted), **kwargs)
+            return result if has_aux else (result, None)
 
-        jaxpr, closure, shapes = jaxprs.trace(probed, pick(leaves, moving))
-        jaxpr, zeros = probes.as_arguments(jaxpr)
-
-        def run(moved: Leaves, zeros: Leaves) -> Any:
-            results = jaxprs.evaluate(jaxpr, *closure, *moved, *zeros)
-            return jax.tree.unflatten(jax.tree.structure(shapes), results)
-
-        differentiate = jax.value_and_grad(run, argnums=(0, 1), has_aux=True)
-        (value, (aux, forward)), (grad, reports) = differentiate(pick(leaves, moving), zeros)
-        grad = tree.unflatten(put(blanks, moving, grad))
-        return Gradient(value, aux, grad, forward, probes.adjoint(reports))
+        return probed_gradient(probed, params, guess)
 
     return evaluate
+
+
+def probed_gradient(
+    loss: Callable[[PyTree, Probes], tuple[Any, Any]], params: PyTree, guess: Gradient | None
+) -> Gradient:
+    """The gradient of a loss that returns `(value, aux)`, and solves through the `Probes`."""
+    tree: Any
+    leaves, tree = jax.tree.flatten(params)
+    moving, blanks = _differentiated(params)
+    probes = Probes(list(zip(guess.forward, guess.adjoint, strict=True)) if guess else None)
+
+    def probed(moved: Leaves) -> Any:
+        value, aux = loss(tree.unflatten(put(leaves, moving, moved)), probes)
+        return value, (aux, probes.forward())
+
+    jaxpr, closure, shapes = jaxprs.trace(probed, pick(leaves, moving))
+    jaxpr, zeros = probes.as_arguments(jaxpr)
+
+    def run(moved: Leaves, zeros: Leaves) -> Any:
+        results = jaxprs.evaluate(jaxpr, *closure, *moved, *zeros)
+        return jax.tree.unflatten(jax.tree.structure(shapes), results)
+
+    differentiate = jax.value_and_grad(run, argnums=(0, 1), has_aux=True)
+    (value, (aux, forward)), (grad, reports) = differentiate(pick(leaves, moving), zeros)
+    grad = tree.unflatten(put(blanks, moving, grad))
+    return Gradient(value, aux, grad, forward, probes.adjoint(reports))
 
 
 def _differentiated(params: PyTree) -> tuple[list[bool], list[Any]]:

@@ -50,13 +50,14 @@ class Probes:
         def own_solve(*args: Any, **kwargs: Any) -> Solution:
             arguments = bound(solve, *args, **kwargs)
             guess = arguments.pop("guess")
-            solution = with_states(self._solve(pose_solve(**arguments), guess))
-            return self._note(solution)
+            solution = with_states(self.solve(pose_solve(**arguments), guess))
+            self._solutions[-1] = dataclasses.replace(solution, _ys=None)
+            return solution
 
         def own_scan(*args: Any, **kwargs: Any) -> Any:
             arguments = bound(scan_with_report, *args, **kwargs)
             guess = arguments.pop("guess")
-            solution = self._note(self._solve(pose_scan(**arguments), guess))
+            solution = self.solve(pose_scan(**arguments), guess)
             return solution.final, solution._ys
 
         return {name: own_solve if name == "solve" else own_scan for name in names}
@@ -79,7 +80,8 @@ class Probes:
         reports = jax.tree.unflatten(jax.tree.structure(self._marks), gradients)
         return tuple(read(*report) for read, report in zip(self._readers, reports, strict=True))
 
-    def _note(self, solution: Solution) -> Solution:
+    def solve(self, problem: Problem | PlainScan, guess: Solution | None) -> Solution:
+        solution = self._solve(problem, guess)
         self._solutions.append(dataclasses.replace(solution, _ys=None))
         return solution
 

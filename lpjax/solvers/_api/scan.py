@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -11,7 +12,8 @@ import jax.numpy as jnp
 from jax import lax
 
 from lpjax.solvers._api import inputs
-from lpjax.solvers._api.auto import Auto
+from lpjax.solvers._api.auto import AUTO
+from lpjax.solvers._api.hosting import hosted
 from lpjax.solvers._api.posing import checked_solvers, pose, trace_on
 from lpjax.solvers._api.problem import Problem, solution_of
 from lpjax.solvers._api.solution import Solution
@@ -37,7 +39,7 @@ def scan(
     reverse: bool = False,
     unroll: int | bool = 1,
     *,
-    solver: Solver = Auto(),
+    solver: Solver = AUTO,
     adjoint: Solver | None = None,
 ) -> tuple[PyTree, PyTree]:
     """`jax.lax.scan`, with the same arguments, values and derivatives. It returns `(carry, ys)`.
@@ -54,8 +56,7 @@ def scan(
         solver: any `Solver`. By default `Auto` chooses one.
         adjoint: the solver of the backward pass; by default the same.
     """
-    solution = pose_scan(f, init, xs, length, reverse, unroll, solver, adjoint).solve(None)
-    return solution.final, solution._ys
+    return scan_with_report(f, init, xs, length, reverse, unroll, solver=solver, adjoint=adjoint)[0]
 
 
 def scan_with_report(
@@ -66,7 +67,7 @@ def scan_with_report(
     reverse: bool = False,
     unroll: int | bool = 1,
     *,
-    solver: Solver = Auto(),
+    solver: Solver = AUTO,
     adjoint: Solver | None = None,
     guess: Solution | None = None,
 ) -> tuple[tuple[PyTree, PyTree], Solution]:
@@ -75,7 +76,8 @@ def scan_with_report(
     `guess` is such a solution from an earlier call, for an iterative solver to start from. For a
     report on the backward pass too, see `value_and_grad`.
     """
-    solution = pose_scan(f, init, xs, length, reverse, unroll, solver, adjoint).solve(guess)
+    pose = functools.partial(pose_scan, f, init, xs, length, reverse, unroll)
+    solution = hosted(pose, solver, adjoint, guess)
     return (solution.final, solution._ys), dataclasses.replace(solution, _ys=None)
 
 

@@ -1,12 +1,14 @@
 """`solve`: a scan with a time step, which returns a `Solution`."""
 
 import dataclasses
+import functools
 
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from lpjax.solvers._api.auto import Auto
+from lpjax.solvers._api.auto import AUTO
+from lpjax.solvers._api.hosting import hosted
 from lpjax.solvers._api.posing import pose_solve
 from lpjax.solvers._api.solution import Solution
 from lpjax.solvers._core.interface import Solver
@@ -21,7 +23,7 @@ def solve(
     *,
     t_final: ArrayLike | None = None,
     times: ArrayLike | None = None,
-    solver: Solver = Auto(),
+    solver: Solver = AUTO,
     adjoint: Solver | None = None,
     guess: Solution | None = None,
     save_states: bool = False,
@@ -44,17 +46,10 @@ def solve(
             an `MGRIT` whose finest factor divides this one's; otherwise the solve starts cold.
         save_states: return the state before every layer too.
     """
-    problem = pose_solve(
-        step,
-        params,
-        u0,
-        t_final=t_final,
-        times=times,
-        solver=solver,
-        adjoint=adjoint,
-        save_states=save_states,
+    pose = functools.partial(
+        pose_solve, step, params, u0, t_final=t_final, times=times, save_states=save_states
     )
-    return with_states(problem.solve(guess))
+    return with_states(hosted(pose, solver, adjoint, guess, t_final))
 
 
 def with_states(solution: Solution) -> Solution:

@@ -29,7 +29,7 @@ def batch(axis: Any, leaves: Leaves, dims: Axes, *, call: Call, **_: Any) -> tup
         _mapped(x, loop.outnumbers(x, axis.size)) for x in (loop.plan, call.loop.adjoint)
     )
     if plan is not loop.plan:
-        inputs, in_dims = Inputs(inputs.operands), Inputs(in_dims.operands)
+        inputs, in_dims = inputs._replace(guess=None), in_dims._replace(guess=None)
     loop = loop.replace(plan=plan, adjoint=adjoint)
     outputs, out_dims = _of_batched_body(axis, loop, inputs, in_dims)
     if plan is not call.loop.plan:
@@ -96,6 +96,9 @@ def _of_batched_body(
 
         return list(map(one, leaves, sources, wanted))
 
+    def every_member(tree: PyTree, sources: PyTree, place: int) -> PyTree:
+        return jax.vmap(lambda x: x, (sources,), place, axis_size=axis.size)(tree)
+
     def operands_with(state: Axes) -> tuple[Operands, Operands]:
         wanted, places = (shared, state, xs), (0, stacked, 1)
         operands = Operands(*map(move, inputs.operands, dims.operands, wanted, places))
@@ -126,7 +129,10 @@ def _of_batched_body(
         members=(axis.size, *loop.members) if iterates else (),
     )
     guess = inputs.guess and move(inputs.guess, dims.guess or [], inner_state, 1)
-    results, report = run_loop(loop, Inputs(operands, guess))
+    probe = None
+    if inputs.probe and dims.probe and loop.adjoint and loop.adjoint.spacing:
+        probe = Report(*map(every_member, inputs.probe, dims.probe, (1, 0)))
+    results, report = run_loop(loop, Inputs(operands, guess, None, probe))
 
     def settle(leaves: Leaves, wanted: Axes, place: int) -> tuple[Leaves, Axes]:
         pairs = zip(leaves, wanted, strict=True)

@@ -9,12 +9,12 @@ import jax
 import optax
 
 from lpjax._checks import check_count
-from lpjax.data import Examples
-from lpjax.models import Model
+from lpjax.training._feed import Table
+from lpjax.training._modules import as_model
 from lpjax.training._multilevel._sweeps import Sweep, sweeps
-from lpjax.training._network import check_no_costs
-from lpjax.training._placement import leaf_name
-from lpjax.training._stacks import is_layered, stacks_around
+from lpjax.training._network import example_of
+from lpjax.training._optimize import checked_optimizer
+from lpjax.training._stacks import Stacks, is_layered, layered, leaf_name, stacks_around, stacks_of
 from lpjax.training._state import Start
 
 OptimizerFor: TypeAlias = (
@@ -26,14 +26,15 @@ class Network(NamedTuple):
     """A model, with the shapes of its weights and of its statistics, and its solves."""
 
     depth: int
-    model: Model
+    model: Any
     params: Any
     statistics: Any
     sweeps: list[Sweep]
+    stacks: Stacks
 
 
 def hierarchy(
-    make_model: Callable[[int], Model], depths: Sequence[int], examples: Examples
+    make_model: Callable[[int], Any], depths: Sequence[int], examples: Table
 ) -> list[Network]:
     """Return the network of each depth, once it is known that weights can pass between them."""
     if not callable(make_model):
@@ -50,11 +51,12 @@ def hierarchy(
 
     networks = []
     for depth in depths:
-        model = make_model(depth)
-        check_no_costs(model)
-        shapes = Start(model, optax.identity(), examples.inputs.shape[1:]).shapes()
+        model = as_model(make_model(depth))
+        example = example_of(model, examples.inputs, examples.labels)
+        shapes = Start(model, optax.identity(), example).shapes()
         trees = shapes.params, shapes.statistics
-        networks.append(Network(depth, model, *trees, sweeps(model, *trees, examples)))
+        found = sweeps(model, *trees, example), stacks_of(model, *trees, example)
+        networks.append(Network(depth, model, *trees, *found))
     for shallow, deep in itertools.pairwise(networks):
         _check_alike(shallow, deep)
         _check_deepens(shallow, deep)
@@ -70,23 +72,25 @@ def hierarchy(
 
 def optimizer_for(optimizer: OptimizerFor, updates: int) -> optax.GradientTransformation:
     """The optimiser of a network that will be updated so often."""
-    return optimizer(updates) if callable(optimizer) else optimizer
+    return checked_optimizer(optimizer(updates) if callable(optimizer) else optimizer)
 
 
 def _check_alike(shallow: Network, deep: Network) -> None:
     rule = (
         f"the models of depths {shallow.depth} and {deep.depth} may differ only in that the "
-        "second has more slices on axis 0 of the leaves below 'layers'"
+        "second has more slices on axis 0 of its stacks"
     )
     first, second = ({"params": n.params, "state": n.statistics} for n in (shallow, deep))
     if len({jax.tree.structure(first), jax.tree.structure(second)}) > 1:
         raise ValueError(f"{rule}, but they do not have the same leaves")
     leaves = jax.tree.leaves_with_path(first), jax.tree.leaves(second), stacks_around(first)
-    for (path, a), b, stacks in zip(*leaves, strict=True):
+    for (path, a), b, stacks, is_solved in zip(
+        *leaves, layered(first, shallow.stacks), strict=True
+    ):
         name = leaf_name(path)
         # Here the shapes show whether a stack inside shared weights is the one that deepens.
-        layered = is_layered(tuple(stack for stack in stacks if stack.has_axis))
-        deepens = layered and a.shape[1:] == b.shape[1:] and a.shape[:1] < b.shape[:1]
+        is_stack = is_solved or is_layered(tuple(stack for stack in stacks if stack.has_axis))
+        deepens = is_stack and a.shape[1:] == b.shape[1:] and a.shape[:1] < b.shape[:1]
         if a.shape != b.shape and not deepens:
             raise ValueError(f"{rule}, but {name} has the shapes {a.shape} and {b.shape}")
 

@@ -18,8 +18,7 @@ from lpjax.training._objective import (
     differentiate,
     objective,
 )
-from lpjax.training._placement import Placement
-from lpjax.training._update import apply_updates
+from lpjax.training._optimize import optimized
 
 
 class Tilt(NamedTuple):
@@ -37,8 +36,7 @@ class Level:
 
     def __init__(self, network: Network, recipe: Recipe, interpolation: str) -> None:
         self.network, self._recipe, self._interpolation = network, recipe, interpolation
-        self._optimizer = optax.with_extra_args_support(recipe.optimizer)
-        self._placement = Placement.of(recipe.solver, recipe.adjoint)
+        self._placement = recipe.placement
         self.begin_step = self._compiled(lambda state: begin_step(recipe, state))
         self.evaluate = self._compiled(self._evaluate)
         self.update = self._compiled(self._update, donated=(1,))  # A cycle reuses the weights.
@@ -70,10 +68,8 @@ class Level:
         def value_fn(params: Any) -> Array:
             return self._objective(params, tilt, batch)
 
-        updates, state = self._optimizer.update(
-            here.grad, state, params, value=here.value, grad=here.grad, value_fn=value_fn
-        )
-        return apply_updates(self.network.model, params, updates), state
+        model, optimizer = self._recipe.model, self._recipe.optimizer
+        return optimized(model, optimizer, params, state, (here.value, here.grad), value_fn)
 
     def _attempt(
         self, params: Any, direction: Any, size: float, tilt: Tilt | None, batch: Batch

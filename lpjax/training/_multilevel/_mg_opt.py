@@ -1,29 +1,33 @@
 """Training by MG/Opt, in which shallower networks propose steps for the deepest."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import optax
 
 from lpjax._checks import check_choice, check_count
-from lpjax.data import Dataset
-from lpjax.models import Model
 from lpjax.solvers import Auto, Solver
-from lpjax.training._fit import Plan, fit
+from lpjax.training._callbacks import Callback
+from lpjax.training._feed import Data
+from lpjax.training._fit import fit
 from lpjax.training._history import Trained
 from lpjax.training._multilevel._hierarchy import OptimizerFor, hierarchy, optimizer_for
 from lpjax.training._multilevel._level import Level
 from lpjax.training._multilevel._transfer import INTERPOLATIONS, resize_like
 from lpjax.training._multilevel._v_cycle import Correction, VCycle
+from lpjax.training._network import example_of
 from lpjax.training._objective import Recipe
+from lpjax.training._optimize import first_opt_state
+from lpjax.training._plan import Plan
 from lpjax.training._state import Start
 from lpjax.training._storage._run import Run
+from lpjax.training._task import Measure, Task
 
 
 def mg_opt(
-    make_model: Callable[[int], Model],
-    dataset: Dataset,
+    make_model: Callable[[int], Any],
+    dataset: Any,
     optimizer: OptimizerFor,
     *,
     depths: Sequence[int],
@@ -32,6 +36,11 @@ def mg_opt(
     coarse_steps: int = 2,
     interpolation: str = "constant",
     batch_size: int | None = None,
+    loss: Measure | None = None,
+    metrics: Mapping[str, Measure] | None = None,
+    validation: Any = None,
+    callbacks: Sequence[Callback] = (),
+    compute_dtype: Any = None,
     solver: Solver = Auto(),
     adjoint: Solver | None = None,
     warm_start: bool = False,
@@ -75,11 +84,12 @@ def mg_opt(
         FloatingPointError: The loss stopped being finite.
         OSError: `run` cannot be written. Its last checkpoint is intact.
     """
-    plan = Plan(steps, batch_size, validate_every, checkpoint_every, progress)
+    plan = Plan(steps, validate_every, checkpoint_every, progress, callbacks)
+    data = Data.of(dataset, validation, batch_size, seed)
     check_count("coarse_steps", coarse_steps)
     _check_smoothing(smoothing)
     check_choice("interpolation", interpolation, INTERPOLATIONS)
-    networks = hierarchy(make_model, depths, dataset.train)[::-1]
+    networks = hierarchy(make_model, depths, data.train.examples)[::-1]
     if len(networks) < 2:
         raise ValueError(f"mg_opt needs at least two depths, got {depths!r}; for one, use train")
 
@@ -88,7 +98,7 @@ def mg_opt(
 
     def first_states(params: Any) -> Any:
         return tuple(
-            own.init(resize_like(params, network.params, interpolation))
+            first_opt_state(own, resize_like(params, network.params, interpolation))
             for network, own in zip(networks, optimizers, strict=True)
         )
 
@@ -96,17 +106,18 @@ def mg_opt(
         levels = [Level(networks[0], finest, interpolation)]
         for network, own in zip(networks[1:], optimizers[1:], strict=True):
             recipe = dataclasses.replace(
-                finest, model=network.model, optimizer=own, warm_start=False
+                finest, model=network.model, optimizer=own, warm_start=False, stacks=network.stacks
             )
             levels.append(Level(network, recipe, interpolation))
         return VCycle(levels, smoothing, coarse_steps, on_correction)
 
-    model, examples = networks[0].model, dataset.train
-    solvers, penalties = (solver, adjoint or solver), (tikhonov, time_derivative)
-    recipe = Recipe(model, optimizers[0], examples.task, *solvers, warm_start, *penalties)
+    model, examples = networks[0].model, data.train.examples
+    options = solver, adjoint or solver, warm_start, tikhonov, time_derivative, compute_dtype
+    recipe = Recipe(model, optimizers[0], Task.of(loss, metrics), *options)
     every_level = optax.identity()._replace(init=first_states)
-    start = Start(model, every_level, examples.inputs.shape[1:], seed, params, state)
-    return fit(recipe, start, dataset, dataclasses.replace(plan, method=make_cycle), run)
+    example = example_of(model, examples.inputs, examples.labels)
+    start = Start(model, every_level, example, seed, params, state)
+    return fit(recipe, start, data, dataclasses.replace(plan, method=make_cycle), run)
 
 
 def _check_smoothing(smoothing: Any) -> None:

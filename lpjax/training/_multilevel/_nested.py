@@ -1,14 +1,13 @@
 """Nested iteration: train a shallow network, refine it in depth, and go on."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import optax
 
 from lpjax._checks import check_choice, check_count
-from lpjax.data import Dataset
-from lpjax.models import Model
+from lpjax.training._feed import Data
 from lpjax.training._history import Record, Trained
 from lpjax.training._loop import train
 from lpjax.training._multilevel._hierarchy import OptimizerFor, hierarchy, optimizer_for
@@ -19,8 +18,8 @@ from lpjax.training._storage._run import Run
 
 
 def nested_iteration(
-    make_model: Callable[[int], Model],
-    dataset: Dataset,
+    make_model: Callable[[int], Any],
+    dataset: Any,
     optimizer: OptimizerFor | Sequence[optax.GradientTransformation],
     *,
     depths: Sequence[int],
@@ -55,7 +54,9 @@ def nested_iteration(
     """
     start = time.perf_counter()
     check_choice("interpolation", interpolation, INTERPOLATIONS)
-    networks = hierarchy(make_model, depths, dataset.train)
+    if isinstance(dataset, Iterator):
+        raise TypeError("Each stage reads the data anew, but an iterator can be used only once.")
+    networks = hierarchy(make_model, depths, Data.of(dataset, None, None, seed).train.examples)
     optimizers = _for_each_stage("optimizer", optimizer, len(networks))
     counts = _for_each_stage("steps", steps, len(networks))
     for count in counts:
@@ -89,7 +90,7 @@ def nested_iteration(
             **options,
         )
         params, state = trained.params, trained.state
-        done = sum(last.earlier["steps"] if resumes else counts[:stage])
+        done = sum(last.earlier["steps"]) if resumes else history[-1].step if history else 0
         history += [
             record._replace(step=done + record.step, seconds=elapsed + record.seconds)
             for record in trained.history

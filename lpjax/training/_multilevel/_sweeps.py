@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import jax
 
-from lpjax.data import Examples
 from lpjax.solvers import Serial, Solution, solve
+from lpjax.training._modules._base import zero_batch
 from lpjax.training._network import forward
 
 
@@ -16,7 +16,7 @@ class Sweep(NamedTuple):
     dt: float | None
 
 
-def sweeps(model: Any, params: Any, statistics: Any, examples: Examples) -> list[Sweep]:
+def sweeps(model: Any, params: Any, statistics: Any, example: Any) -> list[Sweep]:
     """Trace `model` for weights and statistics of these shapes."""
     found = []
 
@@ -33,7 +33,7 @@ def sweeps(model: Any, params: Any, statistics: Any, examples: Examples) -> list
     def run(params: Any, statistics: Any, inputs: Any) -> Any:
         return forward(model, params, statistics, inputs, None, solver=Serial(), solve=noting)
 
-    jax.eval_shape(run, params, statistics, examples.take(slice(1)).inputs)
+    jax.eval_shape(run, params, statistics, zero_batch(example))
     return found
 
 

@@ -4,7 +4,7 @@ Layer n of N stands for the time from n / N to (n + 1) / N, and its value lies i
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import jax
@@ -13,12 +13,18 @@ import numpy as np
 from jax import Array
 
 from lpjax._checks import check_choice, check_count
-from lpjax.training._stacks import Stacked, is_layered, stacks_around
+from lpjax.training._stacks import is_layered, leaf_name, stacks_around
 
 INTERPOLATIONS = ("constant", "linear")
 
 
-def refine(tree: Any, factor: int = 2, *, interpolation: str = "constant") -> Any:
+def refine(
+    tree: Any,
+    factor: int = 2,
+    *,
+    interpolation: str = "constant",
+    stacks: Collection[str] | None = None,
+) -> Any:
     """Return the weights or statistics `tree` for a network `factor` times as deep.
 
     Each outermost stack, which lies below a key "layers", is interpolated along axis 0. All else
@@ -27,13 +33,21 @@ def refine(tree: Any, factor: int = 2, *, interpolation: str = "constant") -> An
     always repeated. The deeper network computes nearly the same function if it has the same
     `t_final` and, for "linear", if the weights vary slowly with depth.
 
+    For a Flax or Equinox module, give what `find_stacks` returns as `stacks`, in place of the keys.
+
     Raises:
         ValueError: `tree` has arrays, but none of a stack or a `NeuralODE`.
     """
-    return _resize_all(tree, factor, interpolation, lambda name, depth: depth * factor)
+    return _resize_all(tree, factor, interpolation, stacks, lambda name, depth: depth * factor)
 
 
-def restrict(tree: Any, factor: int = 2, *, interpolation: str = "constant") -> Any:
+def restrict(
+    tree: Any,
+    factor: int = 2,
+    *,
+    interpolation: str = "constant",
+    stacks: Collection[str] | None = None,
+) -> Any:
     """Return the weights or statistics `tree` for a network `factor` times as shallow.
 
     Each new layer is the average of the old ones, weighted by the share that `refine` would give
@@ -45,7 +59,7 @@ def restrict(tree: Any, factor: int = 2, *, interpolation: str = "constant") -> 
             raise ValueError(f"{name} has {depth} layers, which factor={factor} does not divide")
         return depth // factor
 
-    return _resize_all(tree, factor, interpolation, shallower)
+    return _resize_all(tree, factor, interpolation, stacks, shallower)
 
 
 def resize_like(tree: Any, like: Any, interpolation: str) -> Any:
@@ -63,20 +77,30 @@ def restrict_gradient(gradient: Any, like: Any, interpolation: str) -> Any:
 
 
 def _resize_all(
-    tree: Any, factor: int, interpolation: str, new_depth: Callable[[str, int], int]
+    tree: Any,
+    factor: int,
+    interpolation: str,
+    stacks: Collection[str] | None,
+    new_depth: Callable[[str, int], int],
 ) -> Any:
     check_count("factor", factor)
     check_choice("interpolation", interpolation, INTERPOLATIONS)
     leaves, structure = jax.tree.flatten_with_path(tree)
     around = stacks_around(tree)
-    if leaves and not any(around):
+    if stacks is not None:
+        owners = [path if leaf_name(path) in stacks else None for path, _ in leaves]
+        if leaves and all(owner is None for owner in owners):
+            raise ValueError(f"tree has none of the arrays in stacks, {sorted(stacks)}")
+    elif not leaves or any(around):
+        owners = [outer[0].path if is_layered(outer) else None for outer in around]
+    else:
         raise ValueError(
-            'tree has no stack: no key "layers" holds arrays with a depth on axis 0. Pass a '
-            'stack of another name as {"layers": stack}; a tree without one serves every depth'
+            'tree has no stack: no key "layers" holds arrays with a depth on axis 0. Name '
+            "other stacks by stacks=find_stacks(...); a tree without one serves every depth"
         )
-    depths: dict[Stacked, int] = {}
+    depths: dict[Any, int] = {}
 
-    def resize(path: tuple[Any, ...], leaf: Any, stack: Stacked) -> Any:
+    def resize(path: tuple[Any, ...], leaf: Any, stack: Any) -> Any:
         name, shape = f"tree{jax.tree_util.keystr(path)}", jnp.shape(leaf)
         if not shape:
             raise ValueError(f"{name} is a scalar, but needs the layers on axis 0")
@@ -88,8 +112,8 @@ def _resize_all(
         return _resize(leaf, (new_depth(name, shape[0]), *shape[1:]), interpolation)
 
     each = [
-        resize(path, leaf, stacks[0]) if is_layered(stacks) else leaf
-        for (path, leaf), stacks in zip(leaves, around, strict=True)
+        leaf if owner is None else resize(path, leaf, owner)
+        for (path, leaf), owner in zip(leaves, owners, strict=True)
     ]
     return jax.tree.unflatten(structure, each)
 

@@ -49,7 +49,7 @@ class VCycle:
         self._report = report
         self._opt_states: list[optax.OptState] = []
 
-    def __call__(self, state: State, inputs: Array, labels: Array) -> tuple[State, Metrics]:
+    def __call__(self, state: State, inputs: Any, labels: Any) -> tuple[State, Metrics]:
         """Return the next state, and the metrics of the cycle's first gradient."""
         finest = self._levels[0]
         statistics, key = finest.begin_step(state)

@@ -35,7 +35,7 @@ class Checkpoint(NamedTuple):
     notes: dict[str, Any]
 
 
-class _Damaged(ValueError):
+class Damaged(ValueError):
     pass
 
 
@@ -47,12 +47,12 @@ def load_params(run: str | os.PathLike[str], step: _Which = None) -> Any:
         step: The step whose checkpoint to read, or "best" for the one with the best score. By
             default the newest that is not damaged.
     """
-    return _load("params", Path(run), step)
+    return public_part(load_checkpoint(Path(run), step), "params")
 
 
 def load_state(run: str | os.PathLike[str], step: _Which = None) -> Any:
     """Read the model's statistics, as `load_params` reads its weights."""
-    return _load("statistics", Path(run), step)
+    return public_part(load_checkpoint(Path(run), step), "statistics")
 
 
 def save_checkpoint(
@@ -96,11 +96,11 @@ def best_step(run: Path) -> int | None:
 
 def newest_checkpoint(run: Path, placement: Placement | None) -> Checkpoint | None:
     """The newest checkpoint that is whole, on the devices or else on the host; None if none."""
-    faults: list[_Damaged] = []
+    faults: list[Damaged] = []
     for step in reversed(saved_steps(run)):
         try:
-            checkpoint = _read(run, step, placement)
-        except _Damaged as fault:
+            checkpoint = read_checkpoint(run, step, placement)
+        except Damaged as fault:
             faults.append(fault)
             continue
         for skipped in faults:
@@ -125,12 +125,12 @@ def _scores(run: Path) -> dict[int, float]:
     for step in saved_steps(run):
         try:
             scores[step] = _notes(run, step, None).get("score")
-        except _Damaged as fault:
+        except Damaged as fault:
             warnings.warn(f"{fault} It cannot count as the best.", stacklevel=2)
     return {step: score for step, score in scores.items() if score is not None}
 
 
-def _load(part: str, run: Path, step: _Which) -> Any:
+def load_checkpoint(run: Path, step: _Which) -> Checkpoint:
     folder, steps = checkpoint_folder(run), saved_steps(run)
     if isinstance(step, str):
         if step != "best":
@@ -141,10 +141,18 @@ def _load(part: str, run: Path, step: _Which) -> Any:
             )
     if steps and step is not None and step not in steps:
         raise FileNotFoundError(f"{folder} has no checkpoint of step {step}, only of {steps}.")
-    found = newest_checkpoint(run, None) if step is None or not steps else _read(run, step, None)
+    found = (
+        newest_checkpoint(run, None)
+        if step is None or not steps
+        else read_checkpoint(run, step, None)
+    )
     if found is None:
         raise FileNotFoundError(f"There is no checkpoint in {folder}.")
-    return with_tuples(found.arrays.get(part, {}), part, found.notes.get("tuples", []))
+    return found
+
+
+def public_part(checkpoint: Checkpoint, part: str) -> Any:
+    return with_tuples(checkpoint.arrays.get(part, {}), part, checkpoint.notes.get("tuples", []))
 
 
 def _located(run: Path, step: int) -> tuple[Path, str]:
@@ -170,7 +178,7 @@ def _notes(run: Path, step: int, placement: Placement | None) -> dict[str, Any]:
     return notes
 
 
-def _read(run: Path, step: int, placement: Placement | None) -> Checkpoint:
+def read_checkpoint(run: Path, step: int, placement: Placement | None) -> Checkpoint:
     (path, name), notes = _located(run, step), _notes(run, step, placement)
     # The bare handler never waits for other processes, which may have failed to read their part.
     with contextlib.closing(tree_handler()) as handler:
@@ -218,7 +226,7 @@ def _as_damage(name: str, placement: Placement | None) -> Iterator[None]:
     failed = cause is not None
     if failed if placement is None else largest(failed):
         reason = brief(cause) if cause else "another process cannot read its part"
-        raise _Damaged(f"{name} is damaged ({reason}).") from cause
+        raise Damaged(f"{name} is damaged ({reason}).") from cause
 
 
 def brief(error: BaseException) -> str:

@@ -1,41 +1,32 @@
 """The text files of a run folder, and its lock."""
 
 import os
-import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from lpjax.training._history import Record
+import filelock
+
+from lpjax.training._history import Record, columns, record_of
 
 LOCK, UNFINISHED = ".lock", ".unfinished"
 
 
-def lock(folder: Path) -> int:
-    """Take the folder's lock, which lasts until the descriptor is closed or the process dies."""
-    descriptor = os.open(folder / LOCK, os.O_RDWR | os.O_CREAT, 0o666)
+def lock(folder: Path) -> filelock.BaseFileLock:
+    """Take the folder's lock, which lasts until it is released or dropped, or the process dies."""
+    held = filelock.FileLock(folder / LOCK, thread_local=False, blocking=False)
     try:
-        _lock(descriptor)
-    except (BlockingIOError, PermissionError):
-        os.close(descriptor)
+        held.acquire()
+    except filelock.Timeout:
         raise FileExistsError(
             f"{folder} is in use by a run that is still going. Choose another folder, or stop it."
         ) from None
+    except PermissionError:
+        raise
     except OSError as error:  # Some cluster file systems have no locks.
         warnings.warn(f"Cannot lock {folder}, so do not start it twice: {error}", stacklevel=2)
-    return descriptor
-
-
-def _lock(descriptor: int) -> None:
-    if sys.platform == "win32":
-        import msvcrt
-
-        msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
-    else:
-        import fcntl
-
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    return held
 
 
 def write_whole(path: Path, text: str) -> None:
@@ -51,23 +42,28 @@ def sync(path: Path) -> None:
         os.fsync(file.fileno())
 
 
-def write_metrics(path: Path, records: Iterable[Record]) -> None:
-    write_whole(path, "".join([",".join(Record._fields) + "\n", *map(_line, records)]))
+def write_metrics(path: Path, records: Sequence[Record]) -> list[str]:
+    """Return the columns: the fields of a `Record`, and then the caller's own metrics."""
+    names = [*Record._fields, *dict.fromkeys(name for x in records for name in x.metrics)]
+    write_whole(path, "".join([",".join(names) + "\n", *(_line(x, names) for x in records)]))
+    return names
 
 
-def append_metrics(path: Path, record: Record) -> None:
+def append_metrics(path: Path, record: Record, names: list[str]) -> None:
     with open(path, "ab") as file:
-        file.write(_line(record).encode())
+        file.write(_line(record, names).encode())
 
 
 def read_metrics(path: Path, last_step: int) -> list[Record]:
     """The whole rows up to `last_step`. What follows the last line break was torn by a kill."""
-    lines = path.read_text("utf-8", "replace").split("\n")[1:-1] if path.exists() else []
-    return [record for record in map(_parse, lines) if record and record.step <= last_step]
+    header, *lines = (path.read_text("utf-8", "replace") if path.exists() else "").split("\n")
+    names = [*Record._fields, *header.strip().split(",")[len(Record._fields) :]]
+    records = (_parse(line, names) for line in lines[:-1])
+    return [record for record in records if record and record.step <= last_step]
 
 
-def _line(record: Record) -> str:
-    return ",".join(map(_cell, record)) + "\n"
+def _line(record: Record, names: list[str]) -> str:
+    return ",".join(map(_cell, map(columns(record).get, names))) + "\n"
 
 
 def _cell(value: float | None) -> str:
@@ -76,18 +72,17 @@ def _cell(value: float | None) -> str:
     return f"{value:.7g}" if isinstance(value, float) else str(int(value))
 
 
-def _parse(line: str) -> Record | None:
+def _parse(line: str, names: list[str]) -> Record | None:
     try:
-        return Record(
-            *(_value(*pair) for pair in zip(Record._fields, line.split(","), strict=True))
-        )
+        cells = zip(names, line.strip().split(","), strict=True)
+        return record_of({name: _value(name, cell) for name, cell in cells})
     except ValueError:
         return None
 
 
 def _value(name: str, cell: str) -> Any:
+    if name not in Record._fields or name.endswith(("accuracy", "validation_loss")):
+        return float(cell) if cell else None
     if name.endswith("converged"):
         return bool(int(cell))
-    if name.endswith(("step", "cycles")):
-        return int(cell)
-    return None if not cell and name.endswith(("accuracy", "validation_loss")) else float(cell)
+    return int(cell) if name.endswith(("step", "cycles")) else float(cell)

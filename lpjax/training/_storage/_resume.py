@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import jax
 
+from lpjax.training._feed import InMemory, Stream
 from lpjax.training._placement import Placement
 from lpjax.training._state import Start, State, training_key
 from lpjax.training._storage._checkpoints import Checkpoint
@@ -19,7 +20,12 @@ class Order:
 
     seed: int
     batch_size: int | None
-    examples: int
+    examples: int | None
+
+    @staticmethod
+    def of(data: InMemory | Stream) -> "Order":
+        count = len(data.examples) if isinstance(data, InMemory) else None
+        return Order(data.seed, data.batch_size, count)
 
     def as_notes(self) -> dict[str, int | None]:
         """In Python's own integers, since JSON takes none of NumPy's."""

@@ -4,14 +4,13 @@ import contextlib
 import json
 import os
 import warnings
-import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import count
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from lpjax.training._history import Record
+from lpjax.training._history import Record, columns, record_of
 from lpjax.training._placement import Placement
 from lpjax.training._processes import is_leader
 from lpjax.training._state import State
@@ -46,7 +45,9 @@ class Run:
         self._config = config
         self._resume = resume
         self._started = False
-        self._unlock: Callable[[], Any] | None = None
+        self._best_step: int | None = None
+        self._columns: list[str] = []
+        self._held: Any = None
         if not self._continues():
             self._check_free()
 
@@ -57,7 +58,11 @@ class Run:
         if is_leader():
             self._start()
             with self._writing(_METRICS):
-                _files.append_metrics(self.folder / _METRICS, record)
+                if record.metrics.keys() <= {*self._columns}:
+                    _files.append_metrics(self.folder / _METRICS, record, self._columns)
+                else:
+                    records = [*self.history, record]
+                    self._columns = _files.write_metrics(self.folder / _METRICS, records)
         self.history.append(record)
 
     def save(self, state: State, notes: dict[str, Any] | None = None) -> None:
@@ -66,9 +71,11 @@ class Run:
         with self._writing(f"the checkpoint of step {last.step}"):
             if is_leader():  # A power cut must not leave a checkpoint without its rows.
                 _files.sync(self.folder / _METRICS)
-            notes = {**(notes or {}), "record": last._asdict()}
-            _checkpoints.save_checkpoint(self.folder, last.step, state, notes)
-        self.saved_step = last.step
+            notes = {**(notes or {}), "record": columns(last)}
+            best = notes.get("best", {})
+            score = best["score"] if best.get("step") == last.step else None
+            _checkpoints.save_checkpoint(self.folder, last.step, state, notes, score)
+        self.saved_step, self._best_step = last.step, best.get("step")
 
     def finish(self) -> None:
         """Write `summary.json`, which marks the run as complete."""
@@ -84,7 +91,7 @@ class Run:
                 )
             return
         last = self.history[-1]
-        summary = {
+        summary: dict[str, Any] = {
             "format_version": _checkpoints.FORMAT_VERSION,
             "validation_accuracy": last.validation_accuracy,
             "validation_loss": last.validation_loss,
@@ -94,6 +101,10 @@ class Run:
         }
         for name in ("forward_cycles", "forward_converged", "adjoint_cycles", "adjoint_converged"):
             summary[f"mean_{name}"] = fmean(getattr(record, name) for record in self.history)
+        summary |= last.metrics
+        for record in self.history:
+            if record.step == self._best_step:
+                summary["best"] = columns(record)
         self._start()
         with self._writing(_SUMMARY):
             _files.write_whole(self.folder / _SUMMARY, json.dumps(summary, indent=2) + "\n")
@@ -108,15 +119,16 @@ class Run:
         self.history = _files.read_metrics(self.folder / _METRICS, self.saved_step)
         if checkpoint and "record" in checkpoint.notes:  # It has all the digits.
             earlier = [record for record in self.history if record.step < checkpoint.step]
-            self.history = [*earlier, Record(**checkpoint.notes["record"])]
+            self.history = [*earlier, record_of(checkpoint.notes["record"])]
+            self._best_step = checkpoint.notes.get("best", {}).get("step")
         if (lost := self.saved_step - len(self.history)) > 0:
             warnings.warn(f"{self.folder / _METRICS} has lost {lost} of its rows.", stacklevel=2)
         return checkpoint
 
     def _close(self) -> None:
-        if self._unlock is not None:
-            self._unlock()
-            self._unlock = None
+        if self._held is not None:
+            self._held.release()
+            self._held = None
 
     def _continues(self) -> bool:
         has_files = any((self.folder / name).is_file() for name in (_CONFIG, _METRICS))
@@ -137,14 +149,14 @@ class Run:
             )
 
     def _lock(self) -> None:
-        if self._unlock is None and is_leader():
-            self._unlock = weakref.finalize(self, os.close, _files.lock(self.folder))
+        if self._held is None and is_leader():
+            self._held = _files.lock(self.folder)
 
     def _start(self) -> None:
         """Make the folder, or cut it back to `history`. A kill at any point leaves it resumable."""
         if self._started:
             return
-        if self._unlock is None:
+        if self._held is None:
             self._check_free()
             self.folder.mkdir(parents=True, exist_ok=True)
             self._lock()
@@ -153,11 +165,26 @@ class Run:
             (self.folder / _SUMMARY).unlink(missing_ok=True)
             for step in _checkpoints.saved_steps(self.folder):
                 if step > self.saved_step:
-                    damaged = _checkpoints.checkpoint_folder(self.folder) / str(step)
-                    damaged.rename(_numbered(damaged.with_suffix(".damaged")))
+                    self._set_aside(step)
             self._write_config()
-            _files.write_metrics(self.folder / _METRICS, self.history)
+            self._columns = _files.write_metrics(self.folder / _METRICS, self.history)
         self._started = True
+
+    def _best(self, placement: Placement) -> Checkpoint | None:
+        """The checkpoint with the best score. A damaged one makes way for a later best."""
+        if (step := _checkpoints.best_step(self.folder)) is None:
+            return None
+        try:
+            return _checkpoints.read_checkpoint(self.folder, step, placement)
+        except _checkpoints.Damaged as fault:
+            warnings.warn(f"{fault} The best weights so far are lost with it.", stacklevel=2)
+            if is_leader():
+                self._set_aside(step)
+            return None
+
+    def _set_aside(self, step: int) -> None:
+        damaged = _checkpoints.checkpoint_folder(self.folder) / str(step)
+        damaged.rename(_numbered(damaged.with_suffix(".damaged")))
 
     def _stored_config(self) -> str | None:
         path = self.folder / _CONFIG

@@ -6,7 +6,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from lpjax.training._placement import Placement, leaf_name
+from lpjax.training._placement import Placement
+from lpjax.training._stacks import leaf_name
 
 
 def named_leaves(tree: Any) -> dict[str, Any]:
