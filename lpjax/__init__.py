@@ -4,6 +4,7 @@
 in `lpjax.layers`, `lpjax.models`, `lpjax.data` and `lpjax.training`, which are imported separately.
 """
 
+from lpjax._load import load_model
 from lpjax.solvers import (
     MGRIT,
     Auto,
@@ -44,6 +45,7 @@ __all__ = [
     "Solution",
     "Solver",
     "Status",
+    "load_model",
     "plan",
     "plan_scan",
     "scan",

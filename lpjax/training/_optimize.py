@@ -46,9 +46,9 @@ def optimized(
         state = _Lookahead(optax.apply_updates(state.slow, slow), inner)
     else:
         extra = {"value": value.astype(precision(params)), "grad": grad, "value_fn": objective}
-        # Line searches refuse a keyword that they do not know, so these go only where needed.
+        # Line searches and SAM refuse a keyword that they do not know.
         if _holds(state, "SAMState"):
-            extra["grad_fn"] = lambda params, _: jax.grad(objective)(params)
+            extra = {"grad_fn": lambda params, _: jax.grad(objective)(params)}
         if _holds(state, "HutchinsonState"):
             extra["obj_fn"] = objective
         optimizer = optax.with_extra_args_support(optimizer)
