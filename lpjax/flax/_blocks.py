@@ -7,13 +7,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+import lpjax
 from lpjax.models.internal import Solve, solve_stateful, unpacking
 from lpjax.solvers import Solver
 
 Variables = dict[str, Any]
 # (variables, u) -> (next u, the variables afterwards). It may add variables of its own.
 Block = Callable[[Variables, Any], tuple[Any, Variables]]
-OUTPUT = "per-layer output"
+INPUT, OUTPUT = "args", "per-layer output"
 
 
 class Results:
@@ -128,3 +129,32 @@ def solve_blocks(
         adjoint=adjoint,
         solve=unpacking(solve, lambda coarse, layer, u, dt: coarse(weights(layer), u, dt)),
     )
+
+
+def scan_blocks(
+    block: Block,
+    steps: Variables,
+    u0: Any,
+    *,
+    depth: int,
+    stacked: Collection[str],
+    carried: Variables,
+    weights: Callable[[Variables], Any],
+    **options: Any,
+) -> tuple[Any, Variables]:
+    """The same for a recurrence, whose body is the bare block. `options` are for `lpjax.scan`.
+
+    Returns the last state, with every step's `stacked` variables and the last `carried` ones.
+    """
+
+    def body(carry: tuple[Any, Variables], step: Variables) -> tuple[Any, Variables]:
+        u, variables = block(step | carry[1], carry[0])
+        return (u, {k: variables[k] for k in carried}), {k: variables[k] for k in stacked}
+
+    def coarse_step(coarse: Any, step: Variables, carry: Any, dt: Any) -> Any:
+        return coarse(weights(step), carry[0], dt), carry[1]
+
+    scan: Any = lpjax.scan
+    result: Any = unpacking(scan, coarse_step)(body, (u0, carried), steps, depth, **options)
+    (final, last), stacks = result
+    return final, stacks | last

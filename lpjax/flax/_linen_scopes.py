@@ -58,9 +58,13 @@ class Groups:
         """Undo `separate`."""
         flat = {}
         for name, tree in layers.items():
-            axis: Any = self._axis(name)
-            flat[name] = meta.add_axis(move_axis(tree, 0, axis), axis, self.metadata_params)
+            if (axis := self._axis(name)) is not None:
+                tree = meta.add_axis(move_axis(tree, 0, axis), axis, self.metadata_params)
+            flat[name] = tree
         return self.nest(flat)
+
+    def within(self, group: int, names: Iterable[str]) -> list[str]:
+        return [name for name in names if name in self.places and self.places[name][0] == group]
 
     def check_writable(self, names: Iterable[str]) -> None:
         for name in names:
