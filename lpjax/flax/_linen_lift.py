@@ -83,7 +83,7 @@ class LiftedSolve:
 
     def _apply(self, body: Any, scopes: list[Scope], u0: Any, args: Any) -> tuple[Any, Any]:
         filters = self.scan["variable_broadcast"], self.scan["variable_carry"]
-        axes = self.scan["variable_axes"].items()
+        axes = list(self.scan["variable_axes"].items())  # A FrozenDict's can be read only once.
         read = {k: getattr(axis, "axis", axis) for k, axis in axes if not isinstance(axis, Out)}
         kept = {k: getattr(axis, "axis", axis) for k, axis in axes if not isinstance(axis, In)}
         before = Groups([None, None, *read.values()], len(scopes), self.scan["metadata_params"])

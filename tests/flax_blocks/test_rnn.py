@@ -226,14 +226,14 @@ def test_nnx_has_the_values_gradients_and_state_of_flax():
 
 def test_nnx_state_axes_and_broadcast_streams():
     def evaluate(rnn):
-        axes = {nnx.Intermediate: 1, nnx.Param: None, ...: nnx.Carry}
+        axes = nnx.StateAxes({nnx.Intermediate: 1, nnx.Param: None, ...: nnx.Carry})
         model = rnn(NnxNoisy(sows=True), state_axes=axes, broadcast_rngs="dropout")
-        run = nnx.jit(lambda model: model(X, time_major=True, rngs=nnx.Rngs(5)))
-        return run(model), nnx.state(model)
+        call = lambda model: model(X, time_major=True, rngs=nnx.Rngs(5))  # noqa: E731
+        return nnx.jit(nnx.capture(call, nnx.Intermediate))(model), nnx.state(model)
 
     found = evaluate(lpjax.flax.RNN)
     assert_close(found, evaluate(nnx.RNN))
-    assert found[1]["cell"]["h"][0].shape == (8, 3, 2)
+    assert [x.shape for x in jax.tree.leaves(found[0][1])] == [(8, 3, 2)]
 
 
 def test_nnx_carries_no_weights(scans):
