@@ -66,6 +66,11 @@ def _paths(states: Any) -> NDArray[Any]:
     if isinstance(states, Solution):
         if states.states is None:
             raise ValueError("This solution holds no states. Solve with save_states=True.")
+        if states.saved_layers is not None:
+            raise ValueError(
+                "This solution holds only chosen states. Solve with save_states=True, or pass "
+                "solution.states to draw them as if they were consecutive."
+            )
         states = states.states
         if not hasattr(states, "shape"):
             raise TypeError("The state is a pytree. Pass the leaf of solution.states to draw.")

@@ -38,6 +38,11 @@ def add(coarse: Leaves, term: Leaves | None) -> Leaves:
     return [c + t if is_continuous(c) else t for c, t in zip(coarse, term, strict=True)]
 
 
+def plus(first: Leaves, second: Leaves) -> Leaves:
+    """The total of two shares, which unlike `add` counts integers and booleans too."""
+    return [a + b for a, b in zip(first, second, strict=True)]
+
+
 def blend(old: Leaves, new: Leaves, weight: Any) -> Leaves:
     if isinstance(weight, float) and weight == 1:
         return new

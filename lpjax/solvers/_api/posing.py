@@ -12,6 +12,7 @@ from jax.sharding import Mesh
 from lpjax._varying import vary
 from lpjax.solvers._api import inputs
 from lpjax.solvers._api.problem import Problem
+from lpjax.solvers._api.saving import chosen_layers
 from lpjax.solvers._api.step import Step, Traced
 from lpjax.solvers._core.interface import Solver
 from lpjax.solvers._core.options import StepFunction, check_signature
@@ -47,6 +48,8 @@ def pose_solve(
     solver: Solver,
     adjoint: Solver | None = None,
     save_states: bool = False,
+    save_layers: Any = None,
+    save_times: Any = None,
 ) -> Problem:
     """Its `ys` are a pair: the states if they are saved, and the outputs of a `WithOutputs`."""
     check_signature(step)
@@ -67,6 +70,9 @@ def pose_solve(
             raise ValueError("Give t_final for equal steps or times for uneven ones, not both.")
         # The sizes travel as one more leaf of the weights, and `dt`, now 1, only scales them.
         xs = [*xs, inputs.step_sizes(times, depth, state)]
+    if bool(save_states) + (save_layers is not None) + (save_times is not None) > 1:
+        raise ValueError("Give only one of save_states=True, save_layers and save_times.")
+    saved_layers = chosen_layers(save_layers, save_times, depth, t_final, times)
 
     def function(p: PyTree, u: PyTree, dt: Any) -> tuple[PyTree, PyTree]:
         # A step may change its argument in place.
@@ -78,9 +84,9 @@ def pose_solve(
 
     flat_step = Step(function, weight_structure, state_structure, True, times is not None)
     operands = Operands([dt], state, xs)
-    return pose(
-        flat_step, operands, trace_on(flat_step, operands, *common_mesh(*solvers)), depth, solvers
-    )
+    traced = trace_on(flat_step, operands, *common_mesh(*solvers))
+    problem = pose(flat_step, operands, traced, depth, solvers)
+    return dataclasses.replace(problem, saved_layers=saved_layers)
 
 
 def checked_solvers(solver: Any, adjoint: Any) -> tuple[Solver, Solver]:

@@ -5,6 +5,7 @@ from collections.abc import Hashable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.sharding import Mesh
 
@@ -35,6 +36,8 @@ from lpjax.solvers._trees import (
     padded,
     pick,
     put,
+    repeated,
+    set_row,
     types_of,
 )
 
@@ -47,6 +50,7 @@ class Problem:
         unchanged: the leaves of the state that the step passes on as they are. `traced.body`
             takes them as shared operands, so that they are not stored for every step.
         coupling: why the batch cannot be split, if a solver would have split it.
+        saved_layers: the chosen states, in the caller's order.
     """
 
     step: Step
@@ -61,6 +65,7 @@ class Problem:
     coupling: str | None
     reverse: bool
     unroll: int | bool
+    saved_layers: tuple[int, ...] | None = None
 
     def solve(
         self,
@@ -83,9 +88,14 @@ class Problem:
         inputs = Inputs(self.operands, *guesses, probe)
         # Eagerly, `shard_map` and a plain scan would compile their parts anew in every call.
         is_one_call = self.mesh is None and not self.traced.body.hazards.effects
-        final, ys, report = self._run(inputs) if is_one_call else call_whole(self._run, inputs)
+        final, ys, saved, report = (
+            self._run(inputs) if is_one_call else call_whole(self._run, inputs)
+        )
         solution = self.assemble(self.step.state.build(final), lax.stop_gradient(report), False)
-        return dataclasses.replace(solution, _ys=self.traced.ys.build(ys))
+        states = self.step.state.build(saved) if self.saved_layers else None
+        return dataclasses.replace(
+            solution, states=states, saved_layers=self.saved_layers, _ys=self.traced.ys.build(ys)
+        )
 
     @property
     def floats(self) -> Leaves:
@@ -112,14 +122,14 @@ class Problem:
         progress = report.progress if report else exact_progress(plan, self.operands.state)
         return solution_of(final, progress, points, plan, depth)
 
-    def _run(self, inputs: Inputs) -> tuple[Leaves, Leaves, Report | None]:
+    def _run(self, inputs: Inputs) -> tuple[Leaves, Leaves, Leaves, Report | None]:
         (shared, start, xs), guess, adjoint_guess, probe = inputs
         body, carried = self.traced.body, [not x for x in self.unchanged]
         state = self.split.apart(start) if self.split else pick(start, carried)
         if self.layout.padded_depth > self.workload.depth:
             xs = padded(unsplit(xs), self.layout.padded_depth, self.reverse)
         probe_points, probe_progress = probe or (None, None)
-        (ys, points), (final, progress) = distribute(
+        (ys, points), (final, saved, progress) = distribute(
             self._on_device,
             self.mesh,
             self.axis,
@@ -131,10 +141,27 @@ class Problem:
             ys = first_rows(ys, self.workload.depth, self.reverse)
         if self.split:
             final, ys = self.split.together(final, ys)
+            saved = saved and jax.vmap(self.split.together, (1, None))(saved, [])[0]
         if not self.step.timed:
             final = list(map(typed_like, final, body.output_types.state))
             ys = list(map(typed_like, ys, body.output_types.ys))
-        return put(start, carried, final), ys, progress and Report(points, progress)
+        final = put(start, carried, final)
+        saved = self._as_chosen(saved, final) if self.saved_layers else []
+        return final, ys, saved, progress and Report(points, progress)
+
+    @property
+    def _saves(self) -> tuple[int, ...]:
+        """The chosen states that come before a step."""
+        return tuple(sorted(set(self.saved_layers or ()) - {self.workload.depth}))
+
+    def _as_chosen(self, saved: Leaves, final: Leaves) -> Leaves:
+        """The rows that the caller asked for. The final state takes the loop's spare one."""
+        count = len(self._saves)
+        stacks = repeated(final, count + 1)
+        if saved:
+            stacks = set_row(put(stacks, [not x for x in self.unchanged], saved), count, final)
+        order = np.searchsorted(self._saves, self.saved_layers or ())
+        return [x[order] for x in stacks]
 
     def _on_device(self, ring: Ring, split: PyTree, shared: PyTree) -> tuple[PyTree, PyTree]:
         (xs, guess, adjoint_guess, probe_points), (shared, state, probe_progress) = split, shared
@@ -170,12 +197,13 @@ class Problem:
             stride=layout.stride,
             examples=layout.examples,
             microbatches=layout.microbatches,
+            saves=self._saves,
         )
         probe = probe_progress and Report(probe_points, probe_progress)
         others = vary((guess, adjoint_guess, probe), varying_axes(state))
         results, report = run_loop(loop, Inputs(Operands(shared, state, xs), *others))
         points, progress = report or (None, None)
-        return (results.ys, points), (results.state, progress)
+        return (results.ys, points), (results.state, results.sums, progress)
 
 
 def solution_of(

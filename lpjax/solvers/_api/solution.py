@@ -22,7 +22,8 @@ class Solution:
     Attributes:
         final: the state after the last layer.
         states: every state on a leading axis of length `depth + 1`, `u0` first; None unless
-            `save_states` was set.
+            `save_states` was set. With `save_layers` or `save_times`, just those, in that order.
+        saved_layers: in that case the number of each row of `states`, and otherwise None.
         iterations: the number of iterations run; 0 for a serial solve.
         residuals: the residual after each iteration, and NaN past the last.
         residual: the residual that the iteration ended with, which is that of the first guess
@@ -47,6 +48,9 @@ class Solution:
     _ys: PyTree = None
     _why: str = dataclasses.field(default="", metadata={"static": True})
     _ignores_failure: bool = dataclasses.field(default=False, metadata={"static": True})
+    saved_layers: tuple[int, ...] | None = dataclasses.field(
+        default=None, metadata={"static": True}
+    )
 
     @property
     def reason(self) -> str:

@@ -1,6 +1,7 @@
 """`solve`: a scan with a time step, which returns a `Solution`."""
 
 import dataclasses
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
@@ -25,6 +26,8 @@ def solve(
     adjoint: Solver | None = None,
     guess: Solution | None = None,
     save_states: bool = False,
+    save_layers: Sequence[int] | slice | ArrayLike | None = None,
+    save_times: Sequence[float] | ArrayLike | None = None,
 ) -> Solution:
     """Run `u = step(params[n], u, dt)` for every layer `n`, in place of a `lax.scan`.
 
@@ -40,9 +43,12 @@ def solve(
             With it, `params` may be None.
         solver: `Serial`, `MGRIT`, `Pipeline`, `Auto` or an `Iterative` of your own.
         adjoint: the solver of the backward pass; by default the same.
-        guess: an earlier solution to start from. It helps if it has saved states or comes from
-            an `MGRIT` whose finest factor divides this one's; otherwise the solve starts cold.
+        guess: an earlier solution to start from. It helps if it has saved all states or comes
+            from an `MGRIT` whose finest factor divides this one's; otherwise the solve starts cold.
         save_states: return the state before every layer too.
+        save_layers: return only these of the `depth + 1` states, and hold no others for them:
+            0 is `u0`, and `n` the state after `n` layers. Negative numbers count from the end.
+        save_times: the same by their times, each of which must be that of a state.
     """
     problem = pose_solve(
         step,
@@ -53,6 +59,8 @@ def solve(
         solver=solver,
         adjoint=adjoint,
         save_states=save_states,
+        save_layers=save_layers,
+        save_times=save_times,
     )
     return with_states(problem.solve(guess))
 
@@ -60,7 +68,7 @@ def solve(
 def with_states(solution: Solution) -> Solution:
     """Move the saved states out of the `ys`, and add the last."""
     before, ys = solution._ys
-    states = None
+    states = solution.states
     if before is not None:
         states = jax.tree.map(lambda xs, x: jnp.concatenate([xs, x[None]]), before, solution.final)
     return dataclasses.replace(solution, states=states, _ys=ys)

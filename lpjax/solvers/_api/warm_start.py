@@ -27,7 +27,7 @@ def guessed_points(
     points = pick(points, carried) if len(points) == len(carried) else points
     if len(points) == len(state) and plan.spacing % guess._spacing == 0:
         known, every = points, plan.spacing // guess._spacing
-    elif guess.states is not None:
+    elif guess.states is not None and guess.saved_layers is None:
         known = rows(pick(flatten(guess.states, "guess")[0], carried), slice(1, None))
         every = plan.spacing
     else:

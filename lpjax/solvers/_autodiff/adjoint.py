@@ -9,10 +9,11 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+from jax import Array
 
 from lpjax._linear import Sparse
 from lpjax._varying import vary, varying_axes
-from lpjax.solvers._autodiff.linearise import has, picked, present
+from lpjax.solvers._autodiff.linearise import has, of_each_step, picked, present
 from lpjax.solvers._autodiff.primitive import run_loop
 from lpjax.solvers._autodiff.recording import Record, Recording
 from lpjax.solvers._core.loop import Inputs, Loop
@@ -22,12 +23,15 @@ from lpjax.solvers._programs import jaxprs
 from lpjax.solvers._programs.body import Body, Operands, Results, flat
 from lpjax.solvers._trees import (
     Leaves,
+    add,
     cut,
     flipped,
     indices,
     is_continuous,
+    merge_leading,
     pick,
     put,
+    row,
     select_rows,
     spread,
     zeros_like,
@@ -36,14 +40,16 @@ from lpjax.solvers._trees import (
 
 
 def pull(recording: Recording, record: Record, cotangents: Sparse) -> Sparse:
-    """The cotangents of the operands and the probe, from those of the final state and the `ys`."""
+    """The cotangents of the operands and the probe, from those of the loop's results."""
     forward, linear = recording.loop, recording.linear
     shared, start, weights = record.operands
-    at_end, on_ys = cut(cotangents, len(start))
-    tangent, read = linear.pruned(
-        linear.tangent(recording.tape), Results(has(at_end), has(on_ys), [])
-    )
+    at_end, on_ys, on_saved = cut(cotangents, len(start), len(linear.outputs.ys))
+    wanted = of_each_step(Results(has(at_end), has(on_ys), has(on_saved)))
+    tangent, read = linear.pruned(linear.tangent(recording.tape), wanted)
     body, closure = _transposed(recording, tangent, read)
+    if present(on_saved):
+        body, stacks, slots = _with_sources(forward, body, pick(on_saved, read.state))
+        closure, on_ys = closure + stacks, [*on_ys, slots]
     plan, live = recording.adjoint, read.state
     if plan.spacing and (obstacle := obstacle_in(body) if any(live) else Status.TOO_SHORT):
         plan = dataclasses.replace(plan, spacing=0, status=obstacle)
@@ -55,6 +61,7 @@ def pull(recording: Recording, record: Record, cotangents: Sparse) -> Sparse:
         long_steps=long_steps,
         replay=recording.step if forward.stride > 1 else None,
         is_adjoint=True,
+        saves=(),
         # A backward rule of the caller's own need not be linear.
         is_affine=all(e.primitive.name != "custom_lin" for e in jaxprs.equations(tangent.jaxpr)),
     )
@@ -105,6 +112,27 @@ def _transposed(recording: Recording, tangent: Body, read: Operands) -> tuple[Bo
     on_ys = [x.aval for x in tangent.jaxpr.outvars[len(state) :]]
     shared = [x.aval for x in linear.inputs.shared]
     return Body.trace(back, Operands(shared, state, tangent.input_types.xs[:known] + on_ys))
+
+
+def _with_sources(forward: Loop, body: Body, on_saved: Sparse) -> tuple[Body, Leaves, Array]:
+    """An adjoint's `body` that adds the cotangent of each saved state where it was saved.
+
+    Also returns what that closes over, and its new last input: the row that each step adds. The
+    spare row is never read, so its cotangent is zero.
+    """
+    stacks, slots, mask = present(on_saved), forward.slots(), has(on_saved)
+    slot_type = jax.typeof(slots[0])
+    if forward.microbatches > 1:
+        stacks = merge_leading(stacks)
+        slots = slots[:, None] + indices(forward.microbatches) * (len(forward.saves) + 1)
+
+    def back(shared: Leaves, cotangent: Leaves, xs: Leaves) -> Results:
+        pulled = body(shared, cotangent, xs)
+        total = add(pick(pulled.state, mask), row(stacks, xs[-1]))
+        return pulled._replace(state=put(pulled.state, mask, total))
+
+    types = body.input_types
+    return *Body.trace(back, types._replace(xs=[*types.xs, slot_type])), slots
 
 
 def _pull_back(step: Callable[[Leaves], Leaves], at: Leaves, cotangent: Leaves) -> Leaves:

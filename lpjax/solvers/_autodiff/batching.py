@@ -138,9 +138,10 @@ def _of_batched_body(
 
     final, final_dims = settle(results.state, state, stacked)
     outputs, output_dims = settle(results.ys, ys, 1 + stacked)
+    saved, saved_dims = settle(results.sums, state if loop.saves else [], 1 + stacked)
     report_dims = report and Report(*jax.tree.map(_everywhere, (1, 0), tuple(report)))
-    out_dims = Outputs(Results(final_dims, output_dims, []), report_dims)
-    return Outputs(Results(final, outputs, []), report), out_dims
+    out_dims = Outputs(Results(final_dims, output_dims, saved_dims), report_dims)
+    return Outputs(Results(final, outputs, saved), report), out_dims
 
 
 def _everywhere(axis: int | None, tree: PyTree) -> PyTree:

@@ -1,5 +1,6 @@
 """A body together with its tangent, and the programs that are cut from the pair."""
 
+import itertools
 from typing import Any
 
 import jax
@@ -123,3 +124,9 @@ def present(values: list[Any]) -> list[Any]:
 
 def has(values: list[Any]) -> list[bool]:
     return [x is not None for x in values]
+
+
+def of_each_step(wanted: Results) -> Results:
+    """The results of a body that those of its loop need. Saved states need the state."""
+    pairs = itertools.zip_longest(wanted.state, wanted.sums, fillvalue=False)
+    return Results([final or saved for final, saved in pairs], wanted.ys, [])

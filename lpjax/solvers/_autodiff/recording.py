@@ -47,6 +47,12 @@ class Recording:
             self.tape = states
         self.defers = batches and self.adjoint.vectorize and not self.adjoint.split
 
+    @property
+    def changes(self) -> list[Any]:
+        """For each result of the loop, the variable of its tangent in a step, or None."""
+        state, ys, _ = self.linear.changes
+        return state + ys + (state if self.loop.saves else [])
+
     def run(self, inputs: Inputs) -> tuple[Outputs, Record]:
         linear, loop = self.linear, self.loop
         operands = inputs.operands._replace(shared=[*inputs.operands.shared, *linear.closure])

@@ -11,7 +11,7 @@ from jax.interpreters import ad, batching, partial_eval
 from lpjax._linear import LinearMap, Sparse, linear_call
 from lpjax.solvers._autodiff.adjoint import pull
 from lpjax.solvers._autodiff.batching import batch
-from lpjax.solvers._autodiff.linearise import Linearisation, has, present
+from lpjax.solvers._autodiff.linearise import Linearisation, has, of_each_step, present
 from lpjax.solvers._autodiff.primitive import Call, loop_p, run_loop
 from lpjax.solvers._autodiff.recording import Recording
 from lpjax.solvers._autodiff.tangent import push
@@ -46,10 +46,10 @@ def _first_derivative(call: Call, leaves: Leaves, sparse: Sparse) -> tuple[Leave
     on_probe = jax.tree.leaves(tangents.probe, is_leaf=lambda x: x is None) if inputs.probe else []
 
     def reads(wanted: list[bool]) -> list[bool]:
-        mask = Results(*cut(wanted, *call.loop.body.counts[1:]))
+        mask = of_each_step(Results(*cut(wanted, *call.loop.body.counts[1:])))
         return flat(linear.pruned(linear.tangent(recording.tape), mask)[1]) + [True] * len(on_probe)
 
-    pairs = zip(flat(outputs.results), flat(linear.changes), strict=True)
+    pairs = zip(flat(outputs.results), recording.changes, strict=True)
     types = [None if change is None else jax.typeof(x).to_tangent_aval() for x, change in pairs]
     passes = functools.partial(push, recording), functools.partial(pull, recording)
     changes = linear_call(

@@ -14,7 +14,7 @@ from lpjax.solvers._trees import Leaves, cut, spread, zeros_like
 
 
 def push(recording: Recording, record: Record, given: Sparse) -> Sparse:
-    """The tangents of the final state and the `ys`, from those of the operands."""
+    """The tangents of the loop's results, from those of the operands."""
     loop, linear = recording.loop, recording.linear
     shared, state, xs = record.operands
     # The closure of the derivative rules follows the shared operands, and the probe the tangents.
@@ -37,8 +37,9 @@ def push(recording: Recording, record: Record, given: Sparse) -> Sparse:
         operands = Operands(*map(list.__add__, record.operands, tangents))
         plan = loop.plan.in_order()
         loop = loop.replace(body=body, plan=plan, long_steps={}, weights=len(operands.xs))
-    final, ys, _ = run_loop(loop, Inputs(operands)).results
-    return spread(flat(linear.changes), final[len(final) - len(changes.state) :] + ys)
+    final, ys, saved = run_loop(loop, Inputs(operands)).results
+    primals = len(final) - len(changes.state)
+    return spread(recording.changes, final[primals:] + ys + saved[primals:])
 
 
 def _push_forward(step: Callable[[Leaves], Leaves], at: Leaves, tangent: Leaves) -> Leaves:

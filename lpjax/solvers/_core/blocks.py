@@ -21,6 +21,7 @@ from lpjax.solvers._trees import (
     Leaves,
     PyTree,
     add,
+    cut,
     indices,
     largest_divisor,
     merge_leading,
@@ -44,6 +45,9 @@ class Blocks:
 
     def __init__(self, chain: Chain, lanes: int) -> None:
         body = tuned_for_lanes(chain.loop.body) if lanes > 1 else chain.loop.body
+        if chain.loop.saves:
+            ys = [*body.outputs.ys, *body.inputs.state]
+            body = body.section(body.inputs, body.outputs._replace(ys=ys))
         self.chain, self.lanes, self.stages = chain, lanes, Stages.of(body)
         once, _, _, after = self.stages
         self._shared = jaxprs.evaluate(once, *chain.shared[: len(once.invars)])
@@ -55,8 +59,9 @@ class Blocks:
 
     def blank(self) -> tuple[Leaves, Leaves]:
         """The `ys` and the sums before any step."""
-        _, ys, sums = zeros_of(self.chain.loop.body.output_types)
-        return repeated(ys, self.chain.length), sums
+        loop = self.chain.loop
+        ys = zeros_of(loop.body.output_types.ys)
+        return repeated(ys, loop.length), loop.blank_sums(self.chain.start)
 
     def across(self, firsts: Array, span: int, states: Leaves, ys: Leaves) -> Results:
         """Take `span` steps from each of `firsts`. Returns their sums, and all the `ys`."""
@@ -88,12 +93,16 @@ class Blocks:
             rows = chain.first_row(jnp.minimum(order, chain.length - 1))
             xs = [x.at[rows].get(mode="promise_in_bounds") for x in chain.xs]
             states, new, sums = self._block(steps, real, carry.state, xs)
+            new, visited = cut(new, len(carry.ys))
+            sums = (
+                chain.save_lanes(carry.sums, order, visited) if visited else add(carry.sums, sums)
+            )
             rows = select(real, rows, chain.length + order)
             ys = [
                 old.at[rows].set(y, mode="drop", unique_indices=True, wrap_negative_indices=False)
                 for old, y in zip(carry.ys, new, strict=True)
             ]
-            return Results(states, ys, add(carry.sums, sums))
+            return Results(states, ys, sums)
 
         start = Results(states, ys, self.blank()[1])
         if isinstance(count, int):

@@ -20,11 +20,13 @@ from lpjax.solvers._trees import (
     Index,
     Leaves,
     PyTree,
+    add,
     indices,
     prepend,
     row,
     rows,
     select,
+    set_row,
     zeros_like,
     zeros_of,
 )
@@ -67,6 +69,7 @@ class Chain:
         self.unroll = 1 if self.guarded or not is_plain else loop.plan.unroll
         if loop.plan.spacing:
             self.unroll = min(self.unroll, _ITERATING_TRIP)
+        self.slots = loop.slots() if loop.saves else None
         self.apply = loop.body.bind(self.shared)
         self._advance = loop.body.state_only().bind(self.shared) if not self.guarded else self.apply
 
@@ -126,6 +129,22 @@ class Chain:
     def run(self, j: Index, state: Leaves, xs: Leaves) -> Results:
         """Run `j` of the last sweep, which also computes what the pass is for."""
         return self.visit(j, state, xs)
+
+    def run_onto(self, sums: Leaves, j: Index, state: Leaves, xs: Leaves) -> Results:
+        """`run`, with the `sums` so far brought up to date."""
+        after, ys, terms = self.run(j, state, xs)
+        return Results(after, ys, self.save(sums, j, state) or add(sums, terms))
+
+    def save(self, saved: Leaves, i: Index, state: Leaves) -> Leaves:
+        """The saved states with the one before step `i`; nothing if the loop saves none."""
+        return [] if self.slots is None else set_row(saved, row(self.slots, i), state)
+
+    def save_lanes(self, saved: Leaves, steps: Array, states: Leaves) -> Leaves:
+        """The same for a stack of states, whose steps may lie past the end."""
+        assert self.slots is not None
+        slots = self.slots.at[steps].get(mode="fill", fill_value=len(self.loop.saves))
+        pairs = zip(saved, states, strict=True)
+        return [old.at[slots].set(new, mode="promise_in_bounds") for old, new in pairs]
 
     def visit(self, i: Index, state: Leaves, xs: Leaves) -> Results:
         if (real := self.is_real(i)) is True:

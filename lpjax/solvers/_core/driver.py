@@ -20,7 +20,16 @@ from lpjax.solvers._core.stopping import Iteration, for_members
 from lpjax.solvers._core.sweep import last_sweep, solve_serially
 from lpjax.solvers._core.trips import while_loop
 from lpjax.solvers._programs.body import Results
-from lpjax.solvers._trees import Leaves, add, flipped, indices, row, select, select_rows, zeros_like
+from lpjax.solvers._trees import (
+    Leaves,
+    flipped,
+    indices,
+    plus,
+    row,
+    select,
+    select_rows,
+    zeros_like,
+)
 
 
 def solve_iteratively(solver: Iterative, chain: Chain, guess: Leaves | None) -> Outputs:
@@ -72,7 +81,7 @@ def _by_rejoining(iteration: Iteration, chain: Chain, iterate: Iterate) -> Outpu
         reached = chain.intervals * chain.spacing, row(points, chain.intervals - 1), sums
         first, state, sums = select(is_kept, reached, (0, chain.start, zeros_like(sums)))
         results = Blocks(chain, 1).to_the_end(first.astype(jnp.int32), state, ys)
-        results = results._replace(sums=add(sums, results.sums))
+        results = results._replace(sums=plus(sums, results.sums))
     else:
         device, interval = divmod((chain.depth - 1) // chain.spacing, chain.intervals)
         results = Results(ring.only_at(device, row(points, interval)), ys, sums)

@@ -7,12 +7,16 @@ import math
 from collections.abc import Hashable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
 from lpjax.solvers._core.status import Report, Status
 from lpjax.solvers._devices.ring import Ring
 from lpjax.solvers._programs.body import Body, Operands, Results
 from lpjax.solvers._programs.caching import ByContent
 from lpjax.solvers._programs.workload import element_count
-from lpjax.solvers._trees import Leaves
+from lpjax.solvers._trees import Leaves, repeated, row, zeros_like, zeros_of
 
 if TYPE_CHECKING:
     from lpjax.solvers._core.interface import Method
@@ -99,6 +103,9 @@ class Loop(ByContent):
         examples: if above 1, the rows on the next axis of every leaf do not affect each other.
         microbatches: if above 1, the state is a stack of this many, and so is each row of the
             `ys` and of the `xs` after the weights. The `ys` of an adjoint are summed instead.
+        saves: the rising numbers of the steps whose incoming states are wanted. They take the
+            place of the sums, which such a loop lacks: a stack for each leaf of the state, with a
+            spare last row that all other steps write to. The rows of other devices stay zero.
     """
 
     body: Body
@@ -120,6 +127,7 @@ class Loop(ByContent):
     mapped: tuple[tuple[Hashable, int], ...] = ()
     examples: int = 1
     microbatches: int = 1
+    saves: tuple[int, ...] = ()
 
     @property
     def copies(self) -> int:
@@ -133,6 +141,18 @@ class Loop(ByContent):
     @property
     def padding(self) -> int:
         return self.length * self.ring.size - self.depth
+
+    def slots(self) -> Array:
+        """For each step of this device, its row among the saved states."""
+        table = np.full((self.ring.size, self.length), len(self.saves), np.int32)
+        table.flat[list(self.saves)] = range(len(self.saves))
+        return row(jnp.asarray(table), self.ring.position)
+
+    def blank_sums(self, state: Leaves) -> Leaves:
+        """The sums before any step, or the room for saved states like this one."""
+        if self.saves:
+            return repeated(zeros_like(state), len(self.saves) + 1)
+        return zeros_of(self.body.output_types.sums)
 
     def replace(self, **changes: Any) -> Loop:
         return dataclasses.replace(self, **changes)

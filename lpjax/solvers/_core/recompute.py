@@ -36,22 +36,23 @@ class KeepingChain(Chain):
         # Differentiating a step that indexes all the inputs would take quadratic time.
         return split_leading(self.xs, self.length // self.run_length) if self.guarded else []
 
-    def run(self, j: Index, state: Leaves, xs: Leaves) -> Results:
+    def run_onto(self, sums: Leaves, j: Index, state: Leaves, xs: Leaves) -> Results:
         # The adjoint counts its runs from the other end, so it needs the states at this offset.
         stride, offset, backward = self.run_length, self.depth % self.run_length, self.ring.backward
 
-        def visit(u: Leaves, k: Index) -> tuple[Leaves, Leaves]:
-            i = j * stride + k
+        def visit(carry: PyTree, k: Index) -> tuple[PyTree, Leaves]:
+            (u, saved), i = carry, j * stride + k
             inputs = row(xs, stride - 1 - k if backward else k) if xs else self.inputs(i)
-            return self.visit(i, u, inputs)[:2]
+            after, ys, _ = self.visit(i, u, inputs)
+            return (after, self.save(saved, i, u)), ys
 
         if offset == 0:
-            kept, (state, ys) = state, lax.scan(visit, state, indices(stride))
+            kept, ((state, sums), ys) = state, lax.scan(visit, (state, sums), indices(stride))
         else:
-            kept, early = lax.scan(visit, state, indices(offset))
-            state, late = lax.scan(visit, kept, offset + indices(stride - offset))
+            (kept, sums), early = lax.scan(visit, (state, sums), indices(offset))
+            (state, sums), late = lax.scan(visit, (kept, sums), offset + indices(stride - offset))
             ys = [jnp.concatenate(parts) for parts in zip(early, late, strict=True)]
-        return Results(state, [*flipped(ys, backward), *(x[None] for x in kept)], [])
+        return Results(state, [*flipped(ys, backward), *(x[None] for x in kept)], sums)
 
 
 class ReplayingChain(Chain):

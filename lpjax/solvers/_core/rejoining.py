@@ -23,9 +23,9 @@ from lpjax.solvers._programs.body import Results
 from lpjax.solvers._programs.workload import size_in_bytes
 from lpjax.solvers._trees import (
     Leaves,
-    add,
     indices,
     largest_divisor,
+    plus,
     repeated,
     row,
     select,
@@ -93,7 +93,7 @@ def sweep_until_joined(
     progress = iteration.progress(-1, unknown, False)
     start = _Round(iterate, path, progress, iteration.no_record(progress))
     _, path, progress, _ = while_loop(chain.loop, "iterations", unfinished, next_round, start)
-    sums = functools.reduce(add, (row(path.sums, segment) for segment in range(segments)))
+    sums = functools.reduce(plus, (row(path.sums, segment) for segment in range(segments)))
     return Results(path.ends, path.ys, sums), progress
 
 

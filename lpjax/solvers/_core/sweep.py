@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import jax
+import jax.numpy as jnp
 from jax import lax
 
 from lpjax.solvers._core.blocks import Blocks
@@ -14,7 +15,6 @@ from lpjax.solvers._trees import (
     Index,
     Leaves,
     PyTree,
-    add,
     flipped,
     indices,
     merge_leading,
@@ -26,7 +26,7 @@ from lpjax.solvers._trees import (
     zeros_of,
 )
 
-Run = Callable[[Index, Leaves, Leaves], Results]
+Run = Callable[[Leaves, Index, Leaves, Leaves], Results]
 
 # On a CPU, XLA makes one kernel of a loop whose trips touch at most 1,024 bytes. Such a loop gains
 # from unrolling, but is 30 times slower if that takes it past the limit, so this keeps a margin.
@@ -58,9 +58,13 @@ def last_sweep(chain: Chain, incoming: Leaves, points: Leaves | None = None) -> 
     if points and chain.splits and chain.vectorize and loop.plan.spacing > 1:
         blocks, firsts = Blocks(chain, chain.intervals), indices(chain.intervals) * chain.spacing
         return blocks.across(firsts, chain.spacing, left_ends(incoming, points), blocks.blank()[0])
+    if points and chain.vectorize and loop.saves:
+        plain = chain.replace(loop=loop.replace(saves=()), slots=None)
+        results = last_sweep(plain, incoming, points)
+        return results._replace(sums=_saved_side_by_side(chain, incoming, points))
     if loop.is_adjoint and chain.vectorize and not loop.plan.in_one_block:
         # The loop holds only what is sequential, and the gradients are formed at once afterwards.
-        def note_state(i: Index, state: Leaves, _: Leaves) -> Results:
+        def note_state(_: Leaves, i: Index, state: Leaves, __: Leaves) -> Results:
             return Results(chain.step(i, state), state, [])
 
         end, states, _ = _walk(chain, note_state, [], [], incoming, points)
@@ -68,11 +72,27 @@ def last_sweep(chain: Chain, incoming: Leaves, points: Leaves | None = None) -> 
         outputs = Summation(loop.body)
         ys, sums = outputs(chain.shared, [*states, *chain.xs], real, chain.length)
         return Results(end, select_rows(real, ys, zeros_of(types.ys)), sums)
-    if points and loop.keeps_states and not types.ys and chain.depth % loop.stride == 0:
+    has_outputs = types.ys or loop.saves
+    if points and loop.keeps_states and not has_outputs and chain.depth % loop.stride == 0:
         # The points are the states to keep, and the sweep is left to those who read its ends.
         return Results(chain.relax(points), flipped(left_ends(incoming, points), backward), [])
-    results = _walk(chain, chain.run, chain.runs(), zeros_of(types.sums), incoming, points)
+    results = _walk(
+        chain, chain.run_onto, chain.runs(), loop.blank_sums(incoming), incoming, points
+    )
     return results._replace(ys=merge_leading(results.ys)) if chain.run_length > 1 else results
+
+
+def _saved_side_by_side(chain: Chain, incoming: Leaves, points: Leaves) -> Leaves:
+    """Under `vmap`, each interval would have a stack of its own. Here all write to one."""
+    firsts = indices(chain.intervals) * chain.spacing
+
+    def advance(k: Index, carry: PyTree) -> PyTree:
+        steps, (states, saved) = firsts + jnp.int32(k), carry
+        return jax.vmap(chain.step)(steps, states), chain.save_lanes(saved, steps, states)
+
+    reach = 1 + max(step % chain.spacing for step in chain.loop.saves)
+    start = left_ends(incoming, points), chain.loop.blank_sums(incoming)
+    return lax.fori_loop(0, reach, advance, start)[1]
 
 
 def _unroll(chain: Chain) -> int | bool:
@@ -99,8 +119,8 @@ def _walk(
     order, per_interval = flipped(indices(count), backward), count // chain.intervals
 
     def advance(carry: PyTree, step: PyTree) -> tuple[PyTree, Leaves]:
-        state, ys, terms = run(step[0], carry[0], step[1])
-        return (state, add(carry[1], terms)), ys
+        state, ys, sums = run(carry[1], step[0], carry[0], step[1])
+        return (state, sums), ys
 
     if points is None:
         (end, sums), ys = lax.scan(

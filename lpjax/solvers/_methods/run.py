@@ -53,7 +53,7 @@ def _in_parts(loop: Loop, inputs: Inputs) -> Outputs:
     parts, places = peeled(body)
     final, blank = loop.ring.only_at(0, start), blank_outputs(loop, inputs).report
     stacks: Leaves = []
-    sums: Leaves = []
+    sums = repeated(final, len(loop.saves) + 1) if loop.saves else []
     report = None
     for leaves, part, is_main in parts:
         mask = put([False] * len(start), carried, leaves)
@@ -67,7 +67,8 @@ def _in_parts(loop: Loop, inputs: Inputs) -> Outputs:
             serial = loop.replace(body=part, plan=loop.plan.in_order())
             results = _in_stages(serial, Inputs(operands)).results
         final = put(final, mask, results.state)
-        stacks, sums = stacks + results.ys, sums + results.sums
+        stacks = stacks + results.ys
+        sums = put(sums, mask, results.sums) if loop.saves else sums + results.sums
     return Outputs(Results(final, [stacks[i] for i in places], sums), report)
 
 
@@ -86,13 +87,13 @@ def _in_stages(loop: Loop, inputs: Inputs) -> Outputs:
     early = jax.vmap(lambda xs: before(shared, [], xs).ys, axis_size=loop.length)(xs)
     plan = dataclasses.replace(loop.plan, split=False, in_one_block=True)
     operands = Operands(shared, chain.start, early[: len(core.inputs.xs)])
-    (state, kept, _), report = _as_one(
+    (state, kept, saved), report = _as_one(
         loop.replace(body=core, plan=plan), Inputs(operands, inputs.guess)
     )
     real = chain.is_real(flipped(indices(loop.length), loop.ring.backward))
     ys, sums = Summation(after)(shared, [*xs, *early, *kept], real, loop.length)
     ys = select_rows(real, ys, zeros_of(after.output_types.ys))
-    return Outputs(Results(state, ys, sums), report)
+    return Outputs(Results(state, ys, saved or sums), report)
 
 
 def _as_one(loop: Loop, inputs: Inputs) -> Outputs:
@@ -156,8 +157,10 @@ def exact_progress(plan: Pass, state: Leaves, members: tuple[int, ...] = ()) -> 
 
 
 def _blank_results(loop: Loop, state: Leaves) -> Results:
-    _, ys, sums = zeros_of(loop.body.output_types)
+    ys, sums = zeros_of(loop.body.output_types.ys), loop.blank_sums(state)
     state = zeros_like(state)
+    if loop.microbatches > 1 and loop.saves:
+        sums = [x.swapaxes(0, 1) for x in sums]
     if loop.microbatches > 1 and not loop.is_adjoint:
         ys = repeated(ys, loop.microbatches)
     kept = repeated(state, loop.length // loop.stride) if loop.keeps_states else []

@@ -26,11 +26,14 @@ def take_turns(chain: Chain, blank: Results) -> Results:
         incoming = ring.from_previous(previous, part(chain.start, m, 0))
         own = chain.replace(xs=weights + part(others, m, 1))
         idle = Results(
-            part(finals, m, 0), zeros_like(ys) if adds_ys else part(ys, m, 1), blank.sums
+            part(finals, m, 0),
+            zeros_like(ys) if adds_ys else part(ys, m, 1),
+            part(sums, m, 0) if chain.loop.saves else blank.sums,
         )
         new = chain.only_if(m == time - ring.position, lambda: last_sweep(own, incoming), idle)
         ys = add(ys, new.ys) if adds_ys else store(ys, m, new.ys, 1)
-        return (new.state, Results(store(finals, m, new.state, 0), ys, add(sums, new.sums))), None
+        sums = store(sums, m, new.sums, 0) if chain.loop.saves else add(sums, new.sums)
+        return (new.state, Results(store(finals, m, new.state, 0), ys, sums)), None
 
     start = part(chain.start, 0, 0), blank
     (_, results), _ = lax.scan(turn, start, indices(count + chain.last_device))
