@@ -39,23 +39,25 @@ class Predictor:
         path: str | os.PathLike[str],
         inputs: Any,
         *,
+        any_batch: bool = True,
         platforms: Sequence[str] | None = None,
     ) -> jax.export.Exported:
         """Write the model and its weights to a file that needs only JAX to run.
 
-        `jax.export.deserialize(bytearray(Path(path).read_bytes())).call(inputs)` then predicts, for
-        any number of examples. The solves in it are serial.
+        `jax.export.deserialize(bytearray(Path(path).read_bytes())).call(inputs)` then predicts.
+        The solves in it are serial.
 
         Args:
             inputs: A batch, of which only the types matter. To leave other axes open too, give
                 `jax.ShapeDtypeStruct`s with shapes from `jax.export.symbolic_shape`.
+            any_batch: Take any number of examples. Turn it off for a model that needs to know
+                the number, as one that calls `len` on its batch does.
             platforms: Those to run on, such as ("cpu", "cuda"); by default the one at hand.
         """
         weights = Placement().put((self.params, self._state_for(inputs)))
         function = jax.jit(functools.partial(self._outputs, Serial(), weights))
-        if not any(
-            map(jax.export.is_symbolic_dim, jax.tree.leaves(jax.tree.map(jnp.shape, inputs)))
-        ):
+        sizes = jax.tree.leaves(jax.tree.map(jnp.shape, inputs))
+        if any_batch and not any(map(jax.export.is_symbolic_dim, sizes)):
             (size,) = jax.export.symbolic_shape("examples")
             inputs = jax.tree.map(
                 lambda x: jax.ShapeDtypeStruct((size, *x.shape[1:]), jnp.result_type(x)), inputs

@@ -45,8 +45,8 @@ class Equinox(Module):
             result = module(*args, **kwargs)
             return result if is_stateful else (result, state)
 
-        size = len(jax.tree.leaves(x)[0])
-        keys = jax.random.split(jax.random.key(0) if key is None else key, size)
+        size = jax.tree.leaves(x)[0].shape[0]
+        keys = jax.random.split(jax.random.key(0) if key is None else key, (size,))
         axis = next((norm.axis_name for norm in _parts(module, eqx.nn.BatchNorm)), "batch")
         outputs, after = jax.vmap(one, out_axes=(0, None), axis_name=axis)(x, keys)
         return outputs, after if train else state
