@@ -32,9 +32,9 @@ def reshape(x: ArrayLike, shape: Shape, order: Order = "hwc") -> Array:
         raise ValueError("expected a batch of shape (examples, ...), got a scalar")
     shape = _resolve(_as_shape(shape), x.shape[1:])
     if order == "hwc":
-        return x.reshape(len(x), *shape)
+        return x.reshape(x.shape[0], *shape)
     planes = jnp.moveaxis(x, -1, 1) if x.ndim > 2 else x
-    y = planes.reshape(len(x), *shape[-1:], *shape[:-1])
+    y = planes.reshape(x.shape[0], *shape[-1:], *shape[:-1])
     return jnp.moveaxis(y, 1, -1) if y.ndim > 2 else y
 
 

@@ -49,7 +49,7 @@ def gru(
         )
     params = jax.tree.map(lambda leaf: jnp.asarray(leaf, inputs.dtype), params)
     hidden = _hidden_size(params, inputs.shape[2])
-    shape = len(inputs), hidden
+    shape = inputs.shape[0], hidden
     h0 = jnp.zeros(shape, inputs.dtype) if h0 is None else jnp.asarray(h0, inputs.dtype)
     if h0.shape != shape:
         raise ValueError(f"h0 needs the shape (batch, hidden) = {shape}, got {h0.shape}")

@@ -28,7 +28,7 @@ class Block:
         """Add `dt` times the block's increment. `layer` holds its weights and its dropout key."""
         p, key = layer
         masks = self._masks(key, *u.shape)
-        x = u.reshape(len(u), -1)
+        x = u.reshape(u.shape[0], -1)
         qkv = _affine(p["qkv"], self.normalise(p["attention_norm"], x))
         mixed = self._attend(qkv.reshape(3, self.heads, -1, *u.shape[1:]), masks[0])
         attention = _masked(_affine(p["attention_out"], mixed.reshape(x.shape)), masks[1])

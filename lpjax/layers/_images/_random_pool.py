@@ -50,7 +50,7 @@ def random_pool(
     if key is None:
         return average(grid, x) if weights == "uniform" else _weighted_average(grid, x)
 
-    shape = (len(x), *(windows.outputs for windows in grid), x.shape[3])
+    shape = (x.shape[0], *(windows.outputs for windows in grid), x.shape[3])
     # One dtype, so that a key makes the same choices at every precision.
     chance = jax.random.uniform(key, shape, jnp.float32)
     winners = _draw_uniformly(grid, chance)
