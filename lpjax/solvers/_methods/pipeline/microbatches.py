@@ -33,7 +33,7 @@ class Split:
         size, leaves = batch_size(state), [*state, *ys]
         batched = [x.shape[:1] == (size,) for x in leaves]
         splits = [x.sharding.spec[0] if b else None for x, b in zip(leaves, batched, strict=True)]
-        shards = math.lcm(*(size // _shard_length(x) for x in pick(leaves, batched)))
+        shards = math.lcm(*(_shards(x) for x in pick(leaves, batched)))
         return Split(count, size, -(-size // (count * shards)) * shards, batched, splits)
 
     def apart(self, state: Leaves) -> Leaves:
@@ -62,5 +62,6 @@ class Split:
         return list(map(join, final, self.batched, self.splits)), ys and jax.vmap(join_ys)(ys)
 
 
-def _shard_length(x: Any) -> int:
-    return x.shape[0] if x.sharding.spec[0] is None else x.sharding.shard_shape(x.shape)[0]
+def _shards(x: Any) -> int:
+    axes = x.sharding.spec[0] or ()
+    return math.prod(x.sharding.mesh.shape[a] for a in (axes if type(axes) is tuple else [axes]))
