@@ -184,7 +184,7 @@ class LiftedCell(LiftedSolve):
     def of(cls, body: Callable[..., Any], rnn: Any) -> "LiftedCell":
         names = "variable_axes", "variable_broadcast", "variable_carry", "split_rngs", "unroll"
         scan = {"in_axes": 0, "out_axes": 0, "length": None, "reverse": False}
-        fixed = scan | {"data_transform": None, "metadata_params": {}}
+        fixed: dict[str, Any] = scan | {"data_transform": None, "metadata_params": {}}
         options = {"solver": rnn.solver, "adjoint": rnn.adjoint, "unroll": rnn.unroll}
         return cls(body, fixed | {name: getattr(rnn, name) for name in names}, options)
 

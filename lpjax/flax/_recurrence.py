@@ -55,7 +55,7 @@ def run_rnn(
     if lengths is not None and stops_early:
         stored = jax.tree.leaves(ys) + others
         last = lengths - 1, *jnp.indices(xs.shape[1 : 1 + batch_axes], sparse=True)
-        carry = jax.tree.structure(carry).unflatten(stored[place][last] for place in places)
+        carry = jax.tree.unflatten(jax.tree.structure(carry), [stored[i][last] for i in places])
     ys = jax.tree.map(lambda y: jnp.moveaxis(y, 0, time_axis), ys)
     if asked["reverse"] and asked["keep_order"]:
         ys = jax.tree.map(flip, ys)
