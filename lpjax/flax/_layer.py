@@ -26,6 +26,10 @@ class LinenLayer:
     may return `y` or `(y, None)`. Nothing in it may be named "layers", which marks the weights of a
     stack.
 
+    A part that is made in `setup` or under `@nn.compact` keeps its fields, even at their defaults,
+    so pass the switch on to it. A value that the module's own code gives to a part stays too. In a
+    `Stack`, a block that adds its own residual needs `residual=False` and the coarse rule "sum".
+
     Args:
         module: it is called with the batch, or with each of several inputs.
         input_dtype: the type of its input, if that is not the weights', as for `nn.Embed`.

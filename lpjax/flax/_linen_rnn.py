@@ -20,7 +20,8 @@ class RNN(nn.RNN):
     """Like `flax.linen.RNN`, with its arguments and variables, but run by `lpjax.scan`.
 
     Given an nnx cell, it takes the arguments of `flax.nnx.RNN` instead, and returns one of those.
-    Both work inside Flax's `Bidirectional`.
+    Both work inside Flax's `Bidirectional`. As in Flax, the cell runs on through the padding, and
+    `seq_lengths` with `return_carry` stores every step's carry.
 
     Attributes:
         solver, adjoint: the solvers of the forward and the backward pass.

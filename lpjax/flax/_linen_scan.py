@@ -39,11 +39,13 @@ def scan(
 
     The variables, the weights that `init` draws and the random draws are those of `nn.scan`.
     The block may return `x` or `(x, y)`, and the stack returns the same form. Keyword arguments of
-    the call go to every layer.
+    the call go to every layer. `out_axes=nn.broadcast` is not supported. A block whose variables
+    are all broadcast is a recurrence, and only there does `unroll` affect more than `init`.
 
     Args:
         solver, adjoint: the solvers of the forward and the backward pass.
-        t_final: scales each block's increment, `block(x) - x`, by `t_final / length`.
+        t_final: scales each block's increment, `block(x) - x`, by `t_final / length`. An
+            element that is infinite before and after the block, as in a mask, stays so.
         solve: stands in for `lpjax.solve`, as the one from `lpjax.value_and_grad` does.
     """
     options = {"solver": solver, "adjoint": adjoint, "t_final": t_final, "solve": solve}

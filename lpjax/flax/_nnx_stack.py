@@ -21,7 +21,9 @@ class Stack(nnx.Module):
     """Runs nnx blocks one after the other, by `lpjax.solve`.
 
     It has no variables of its own, and updates the blocks' statistics and random streams in place,
-    so it can be kept as an attribute or made anew in each call.
+    so it can be kept as an attribute or made anew in each call. Random streams advance as in a loop
+    over the blocks. In a module made by `nnx.vmap`, scalars are shared and every other array has
+    the layers on axis 0, so pass shared weights as an argument.
 
     Args:
         blocks: a list of blocks that differ only in their arrays, or one module made by `nnx.vmap`.

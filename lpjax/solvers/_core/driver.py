@@ -1,8 +1,6 @@
 """One pass by an iterative solver: its first guess, its loop, its fallback and its last sweep."""
 
 import dataclasses
-from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +16,7 @@ from lpjax.solvers._core.residual import real_points, residual
 from lpjax.solvers._core.status import Progress, Report, Status
 from lpjax.solvers._core.stopping import Iteration, for_members
 from lpjax.solvers._core.sweep import last_sweep, solve_serially
-from lpjax.solvers._core.trips import while_loop
+from lpjax.solvers._core.trips import unless
 from lpjax.solvers._programs.body import Results
 from lpjax.solvers._trees import (
     Leaves,
@@ -85,7 +83,7 @@ def _by_rejoining(iteration: Iteration, chain: Chain, iterate: Iterate) -> Outpu
     else:
         device, interval = divmod((chain.depth - 1) // chain.spacing, chain.intervals)
         results = Results(ring.only_at(device, row(points, interval)), ys, sums)
-        results = _unless(chain, is_kept, lambda _, old: solve_serially(chain, old.ys), results)
+        results = unless(chain.loop, is_kept, lambda _, old: solve_serially(chain, old.ys), results)
     if solver.on_failure == "raise":
         results, progress = raise_unless_converged(chain, results, progress)
     return _reported(chain, results, points, progress)
@@ -101,17 +99,7 @@ def _finish_serially(chain: Chain, points: Leaves, converged: Array) -> Leaves:
     def exact(_: Array, points: Leaves) -> Leaves:
         return for_members(~converged, chain.in_order(chain.cross), points, axis=1)
 
-    return _unless(chain, converged.all(), exact, points)
-
-
-def _unless(
-    chain: Chain, converged: Array, recover: Callable[[Array, Any], Any], value: Any
-) -> Any:
-    # A loop of zero or one trips: under vmap, a `cond` would run the recovery every time.
-    def once(carry: tuple[Array, Any]) -> tuple[Array, Any]:
-        return jnp.ones_like(carry[0]), recover(*carry)
-
-    return while_loop(chain.loop, "fallback", lambda carry: ~carry[0], once, (converged, value))[1]
+    return unless(chain.loop, converged.all(), exact, points)
 
 
 def _lagged(chain: Chain, gradients: Leaves, earlier: Leaves) -> Leaves:

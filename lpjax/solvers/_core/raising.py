@@ -16,7 +16,7 @@ from jax.interpreters import batching, mlir
 
 from lpjax.solvers._core.chain import Chain
 from lpjax.solvers._core.status import Progress
-from lpjax.solvers._core.trips import while_loop
+from lpjax.solvers._core.trips import unless
 from lpjax.solvers._trees import is_continuous
 
 T = TypeVar("T")
@@ -27,13 +27,11 @@ def raise_unless_converged(chain: Chain, found: T, progress: Progress) -> tuple[
     method = type(chain.loop.plan.method).__name__
     which = "adjoint" if chain.loop.is_adjoint else "forward"
 
-    def check(carry: tuple[Array, Progress]) -> tuple[Array, Progress]:
-        checked = _check_p.bind(*carry[1], method=method, which=which)
-        return jnp.ones_like(carry[0]), Progress(*checked)
+    def check(_: Array, progress: Progress) -> Progress:
+        return Progress(*_check_p.bind(*progress, method=method, which=which))
 
-    # A loop of zero or one trips, so that a solve that converges never calls the host.
-    start = progress.converged.all(), progress
-    _, progress = while_loop(chain.loop, "fallback", lambda carry: ~carry[0], check, start)
+    # A solve that converges never calls the host.
+    progress = unless(chain.loop, progress.converged.all(), check, progress)
     passed = progress.converged.all()
     found = jax.tree.map(lambda x: jnp.where(passed, x, _poison(x, chain.ring.size)), found)
     return found, progress

@@ -31,7 +31,7 @@ Run = Callable[[Leaves, Index, Leaves, Leaves], Results]
 # On a CPU, XLA makes one kernel of a loop whose trips touch at most 1,024 bytes. Such a loop gains
 # from unrolling, but is 30 times slower if that takes it past the limit, so this keeps a margin.
 _ONE_KERNEL_BYTES = 900
-_FEWEST_STEPS_TO_UNROLL = 256
+FEWEST_STEPS_TO_UNROLL = 256
 
 
 def solve_serially(chain: Chain, ys: Leaves | None = None) -> Results:
@@ -102,7 +102,7 @@ def _unroll(chain: Chain) -> int | bool:
         return loop.unroll
     if not loop.plan.for_cpu:
         return chain.unroll
-    if chain.length < _FEWEST_STEPS_TO_UNROLL:
+    if chain.length < FEWEST_STEPS_TO_UNROLL:
         return 1
     body = loop.body.written_out
     touched = traffic(body.jaxpr, [*body.inputs.state, *body.inputs.xs])

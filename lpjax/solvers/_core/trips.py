@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 import jax
+import jax.numpy as jnp
 from jax import Array, lax
 
 from lpjax.solvers._core.loop import Loop
@@ -31,6 +32,15 @@ def while_loop(
 
     with jax.named_scope(name):
         return lax.while_loop(unfinished, counted, start)
+
+
+def unless(loop: Loop, converged: Array, recover: Callable[[Array, T], T], value: T) -> T:
+    """A loop of zero or one trips: under `vmap`, a `cond` would run the recovery every time."""
+
+    def once(carry: tuple[Array, T]) -> tuple[Array, T]:
+        return jnp.ones_like(carry[0]), recover(*carry)
+
+    return while_loop(loop, "fallback", lambda carry: ~carry[0], once, (converged, value))[1]
 
 
 @contextlib.contextmanager

@@ -9,6 +9,7 @@ from lpjax.solvers._core.interface import Iterative, Method, Solver
 from lpjax.solvers._core.loop import Pass
 from lpjax.solvers._core.recompute import LONGEST_UNROLLED_RUN
 from lpjax.solvers._core.status import Status
+from lpjax.solvers._core.sweep import FEWEST_STEPS_TO_UNROLL
 from lpjax.solvers._methods.pipeline.solver import Pipeline
 from lpjax.solvers._methods.serial import Serial
 from lpjax.solvers._planning import cost
@@ -30,7 +31,6 @@ _SHALLOW = 16
 _NARROW_STATE_BYTES = 32
 
 # These are for accelerators, and come from counting what XLA compiles.
-_FEWEST_STEPS_TO_UNROLL = 256
 _SERIAL_TRIP = 32
 
 
@@ -147,7 +147,7 @@ def _splits(method: Method, workload: Workload) -> bool:
 
 
 def _unroll(workload: Workload) -> int:
-    is_worth_it = workload.depth >= _FEWEST_STEPS_TO_UNROLL and workload.batchable
+    is_worth_it = workload.depth >= FEWEST_STEPS_TO_UNROLL and workload.batchable
     if not (is_worth_it and cost.batches_layers(workload)):
         return 1
     # A trip of a tiny step is too few kernels for XLA to hand over as one.
