@@ -11,7 +11,7 @@ NEWEST_TESTS ?= tests/layers/test_vjps.py tests/layers/test_weighted.py \
 	$(patsubst %,tests/solvers/test_%.py,coupling like_scan raising) \
 	-k "not forward_mode_and_second and (auto or not test_same_results)"
 
-.PHONY: train test test-newest lint bench studies api
+.PHONY: train test test-newest lint bench studies docs
 
 train: $(READY)
 	$(BIN)/lpjax train $(ARGS)
@@ -31,8 +31,8 @@ lint: $(READY)
 bench: $(READY)
 	$(BIN)/lpjax bench $(ARGS)
 
-api: $(READY)
-	$(BIN)/python docs/build_api.py
+docs: $(READY)
+	$(BIN)/mkdocs build --strict $(ARGS)
 
 studies: $(READY)
 	for name in convergence scaling one_shot datasets coarse_rules fewer_cycles \

@@ -1,5 +1,6 @@
-"""The code in the manual runs, its links lead somewhere, and the reference is current."""
+"""The code in the manual runs, and every public name has a docstring."""
 
+import importlib
 import re
 import sys
 import types
@@ -8,11 +9,12 @@ from pathlib import Path
 import jax
 import pytest
 
-from docs import build_api
 from tests.formats.tiny import write_problem
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+OUTSIDE_THE_SITE = [ROOT / "README.md", ROOT / "CONTRIBUTING.md"]
+PAGES = [*OUTSIDE_THE_SITE, *sorted((ROOT / "docs").glob("*.md"))]
+PUBLIC_MODULES = sorted(page.stem for page in (ROOT / "docs" / "api").glob("lpjax*.md"))
 
 
 def text_of(page):
@@ -39,8 +41,9 @@ def anchors(page):
 
 
 def test_links_lead_somewhere():
+    """`make docs` checks the links of all other pages."""
     broken = []
-    for page in PAGES:
+    for page in OUTSIDE_THE_SITE:
         prose = re.sub(r"```.*?```|`[^`\n]*`", "", text_of(page), flags=re.DOTALL)
         for link in re.findall(r"\]\((?!https://)([^)]+)\)", prose):
             name, _, anchor = link.partition("#")
@@ -50,10 +53,11 @@ def test_links_lead_somewhere():
     assert not broken
 
 
-def test_the_readme_lists_every_page():
-    assert [page.name for page in PAGES[1:] if page.name not in text_of(PAGES[0])] == []
-
-
-def test_the_api_reference_is_current():
-    stale = [path.name for path, text in build_api.pages().items() if text_of(path) != text]
-    assert not stale, "Run `make api`."
+@pytest.mark.parametrize("name", PUBLIC_MODULES)
+def test_every_public_name_has_a_docstring(name):
+    """The API reference leaves out a name that has none."""
+    module = importlib.import_module(name)
+    texts = {name: getattr(module, name).__doc__ for name in module.__all__}
+    # Dataclasses and named tuples make one up from their signature.
+    missing = [name for name, text in texts.items() if not text or text.startswith(f"{name}(")]
+    assert module.__doc__ and not missing

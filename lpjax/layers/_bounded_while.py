@@ -34,6 +34,20 @@ def bounded_while(
 
     Gradients reach `params`, `carry` and whatever `body` closes over; the number of trips is a
     constant to them. Time follows the trips taken, and memory the logarithm of `max_steps`.
+
+    The carry is any pytree, and `body` keeps its structure, shapes and dtypes. `cond` returns one
+    boolean. Under `vmap`, a member that has finished adds nothing to the gradient, even where
+    `body` would give NaN, and each has its own copy of the gradient of `params` until the loop
+    ends.
+
+    Inside `shard_map`, pass replicated weights as `params`. If `body` closes over them, their
+    gradient is summed over the devices on every trip, and a member that takes no trip can make it
+    NaN.
+
+    Forward mode runs the loop a second time. It and second derivatives need forward mode of `body`,
+    which rules out a `jax.custom_vjp` there and, under `jit`, an ordered callback. Inside a
+    `lax.scan`, the gradient of a gradient fails if only the outer one varies the loop's inputs; use
+    forward mode for the outer one.
     """
     check_count("max_steps", max_steps, minimum=0)
     if max_steps > _MOST_STEPS:

@@ -76,6 +76,9 @@ def check_gradients(
 
     An array of up to `directions` entries is checked entry by entry, and a larger one along that
     many random directions, each of which moves all its entries.
+
+    The gradient is compared with central differences, so a point exactly on a kink fails. Pass the
+    batch as an argument, so that it is converted to float64 too.
     """
     check_positive("rtol", rtol)
     check_count("directions", directions)

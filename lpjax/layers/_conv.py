@@ -22,6 +22,9 @@ def conv(
 ) -> Array:
     """Cross-correlate images with a kernel and add a bias.
 
+    On a CPU this is one matrix product, because XLA's convolution is slow there under `vmap`, and
+    so are its gradients inside loops. Other platforms use XLA's convolution.
+
     Args:
         x: Images (batch, height, width, in), taken as zero beyond their edges; or a tuple of such
             inputs, whose results are summed.
@@ -51,7 +54,18 @@ def sparse_conv(
 
 @dataclass(frozen=True)
 class Conv(Sliding):
-    """activation(conv(x, w, b)). The bias is per channel, or per output if not `shared_bias`."""
+    """A convolutional layer: activation(conv(x, w, b)).
+
+    Args:
+        channels: The number of filters in all groups together.
+        size: The side of the kernel, or a pair for rows and columns.
+        stride, padding, groups: As for `conv`.
+        activation, weight_init, bias_init: As for `Dense`.
+        connections: The `table` of `sparse_conv`, or a function from `(input channels, groups)` to
+            one. It is not saved with the weights, so a function must give the same table in every
+            process, and layers that share weights need the same one.
+        shared_bias: Whether all positions have the same bias. If not, each has its own.
+    """
 
     _: KW_ONLY
     shared_bias: bool = True

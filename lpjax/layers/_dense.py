@@ -56,7 +56,18 @@ _matmul.defvjp(lambda x, w: (x @ w, (x, w)), _matmul_backward)
 
 @dataclass(frozen=True)
 class Dense(Weighted):
-    """Flattens each example and maps it to `features` values: activation(x @ w + b)."""
+    """Flattens each example and maps it to `features` values: activation(x @ w + b).
+
+    The weights are "w" (in, features) and "b". With a tuple of inputs, "w" is a tuple too, and the
+    products are summed.
+
+    Args:
+        activation: The name of an activation in `lpjax.layers` that needs no constant, such as
+            "relu", or any function that keeps the shape.
+        weight_init: An initialiser, or a tuple with one per input. By default weights are normal
+            with variance 1 / fan-in, counted over all inputs.
+        bias_init: An initialiser. By default biases are zero.
+    """
 
     features: int
     activation: Activation = "identity"

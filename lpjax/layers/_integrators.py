@@ -21,6 +21,8 @@ def euler(field: Field, *, time_dependent: bool = False) -> StepFunction:
     The state is any pytree of floating-point arrays, and keeps its dtypes. With `time_dependent`
     the field is `field(p, u, t)`, and the step's parameters are a pair `(p, t)` whose `t` is the
     time at which the step starts. Steps made from the same arguments are equal and hash alike.
+
+    MGRIT's "mean" coarse rule averages those times too, which can cost cycles but not accuracy.
     """
     return _Integrator(_euler, field, time_dependent)
 

@@ -70,6 +70,8 @@ class LocallyConnected(Sliding):
     """activation(locally_connected(x, w, b)), with a bias for each position and channel.
 
     `weight_init` draws one kernel (kh, kw, in / groups, out), with a new key at each position.
+
+    The arguments are otherwise those of `Conv`.
     """
 
     def init(self, key: Array, input_shape: Any, dtype: DTypeLike = jnp.float32) -> dict[str, Any]:

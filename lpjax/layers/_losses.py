@@ -10,7 +10,10 @@ from lpjax.layers._arguments import as_floats, vary_alike, widen
 
 
 def cross_entropy(logits: ArrayLike, targets: ArrayLike) -> Array:
-    """Return -Σ targets * log softmax(logits) over the last axis. Targets get no gradient."""
+    """Return -Σ targets * log softmax(logits) over the last axis. Targets get no gradient.
+
+    The targets need not sum to 1.
+    """
     (logits,) = as_floats(logits)
     return _cross_entropy(*with_targets(widen(logits), targets)).astype(logits.dtype)
 
@@ -34,6 +37,8 @@ def sparse_cross_entropy(logits: ArrayLike, labels: ArrayLike) -> Array:
 
     A label outside 0 .. classes - 1 gives its example a NaN loss and gradient, since the values
     of labels cannot raise an error under `jit`.
+
+    A logit of -inf masks its class.
     """
     logits, labels = _with_labels(logits, labels)
     # Only the sum of the odds, each at most 1, can overflow where the loss does not.

@@ -14,12 +14,18 @@ from lpjax.layers._names import biases
 
 
 def tikhonov(tree: Any) -> Array:
-    """Return half the sum of the squares of all weights in `tree`."""
+    """Return half the sum of the squares of all weights in `tree`.
+
+    Biases count too. The sum is taken in the weights' own precision, so float16 may overflow.
+    """
     return _sum_over_weights(_half_square, tree)
 
 
 def time_derivative(tree: Any, dt: ArrayLike) -> Array:
-    """Return ½ Σₙ ‖θₙ - θₙ₋₁‖² / dt², where θₙ is slice n along axis 0 of all weights in `tree`."""
+    """Return ½ Σₙ ‖θₙ - θₙ₋₁‖² / dt², where θₙ is slice n along axis 0 of all weights in `tree`.
+
+    As in `tikhonov`, the sum is taken in the weights' own precision.
+    """
     for path, leaf in jax.tree.leaves_with_path(tree):
         if jnp.ndim(leaf) == 0:
             name = jax.tree_util.keystr(path)
@@ -29,12 +35,19 @@ def time_derivative(tree: Any, dt: ArrayLike) -> Array:
 
 
 def l1_penalty(tree: Any, strength: ArrayLike = 1.0) -> Array:
-    """Return strength * Σ |w| over all of `tree` but its biases. The slope at 0 is 0."""
+    """Return strength * Σ |w| over all of `tree` but its biases. The slope at 0 is 0.
+
+    A bias is an array called "b", "bias", "scale", "shift" or "scale_shift". The names are found in
+    dicts, named tuples and nnx states, and through boxes such as `nn.Partitioned`.
+    """
     return _without_biases(_sum_of_magnitudes, tree, strength)
 
 
 def l2_penalty(tree: Any, strength: ArrayLike = 1.0) -> Array:
-    """Return strength * Σ w² over all of `tree` but its biases."""
+    """Return strength * Σ w² over all of `tree` but its biases.
+
+    Biases are recognised as in `l1_penalty`.
+    """
     return _without_biases(lambda w: 2 * _half_square(w), tree, strength)
 
 

@@ -20,12 +20,19 @@ _ORDERS = ("hwc", "chw")
 
 
 def flatten(x: ArrayLike, order: Order = "hwc") -> Array:
-    """Make each example a vector."""
+    """Make each example a vector.
+
+    With `order="hwc"` the values keep their order. "chw" counts one channel after another, which
+    weights from TMVA, cuda-convnet or PyTorch expect.
+    """
     return reshape(x, (-1,), order)
 
 
 def reshape(x: ArrayLike, shape: Shape, order: Order = "hwc") -> Array:
-    """Give each example the shape `shape`, in which one length may be -1 for "the rest"."""
+    """Give each example the shape `shape`, in which one length may be -1 for "the rest".
+
+    `order` is as for `flatten`. `shape` has the channels last in either order.
+    """
     x = jnp.asarray(x)
     check_choice("order", order, _ORDERS)
     if x.ndim == 0:

@@ -22,6 +22,10 @@ def subset_softmax_loss(logits: ArrayLike, labels: ArrayLike, set_size: int) -> 
     """Return -log P(the label is in the set), for `logits` (..., classes) and `labels` (...).
 
     `set_size=1` is `sparse_cross_entropy`. As there, a label out of range gives NaN.
+
+    A set of `set_size` classes has a probability in proportion to the exponential of the sum of its
+    logits. The loss is exact, and its time grows as classes * `set_size`. The matching score is
+    `top_k_error` with `k=set_size`.
     """
     logits, targets = as_floats(logits, one_hot(logits, labels))
     check_count("set_size", set_size)

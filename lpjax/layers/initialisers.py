@@ -45,7 +45,10 @@ def fan_in_uniform(key: Array, shape: Shape, dtype: DTypeLike = jnp.float32) -> 
 
 
 def glorot_normal(key: Array, shape: Shape, dtype: DTypeLike = jnp.float32) -> Array:
-    """Normal with variance 2 / (n + m), then cut off at two deviations and not rescaled."""
+    """Normal with variance 2 / (n + m), then cut off at two deviations and not rescaled.
+
+    For a kernel, m is the number of filters. JAX and PyTorch multiply it by the kernel's area.
+    """
     deviation = math.sqrt(2 / (_fan_in(shape) + shape[-1]))
     return (deviation * jax.random.truncated_normal(key, -2, 2, shape, jnp.float32)).astype(dtype)
 
@@ -84,6 +87,9 @@ def random_connections(per_group: int, seed: int = 0) -> Callable[[int, int], np
     """Return a rule for `connections=` by which each group reads `per_group` random channels.
 
     It maps `(channels, groups)` to a table (groups, per_group) that uses all channels equally.
+
+    The table is random permutations of the channels, end to end. It needs `groups` above 1,
+    `per_group` to divide the number of channels, and that number to divide `groups * per_group`.
     """
     check_count("per_group", per_group)
     check_count("seed", seed, minimum=0)

@@ -94,6 +94,9 @@ class GRU:
     The weights are "cells", a tuple with the `params` of each `gru`, "head" and, with a
     `vocabulary`, "embedding".
 
+    A token outside the vocabulary is an error. Under `jit`, it makes that sequence's logits NaN
+    from there on.
+
     Args:
         implicit: That of `gru`.
         pool: The head reads the "last" state, or the "mean" of all. With None it reads each, and

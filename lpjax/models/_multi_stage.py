@@ -30,6 +30,8 @@ def multi_stage(
     Its nodes are "opening", "stage_0", "down_1", "stage_1", ... and "head". The opening and each
     down-sampling, which halves the image, are conv-norm-relu. All other kernels are 3 by 3.
 
+    The head is batch norm, relu, average pooling, dropout and a dense layer.
+
     Args:
         classes: the number of logits.
         widths: the channels of each stage.

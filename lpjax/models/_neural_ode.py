@@ -34,6 +34,13 @@ _KEYS = {"shared": "field", "spline": "spline", "independent": "layers"}
 class NeuralODE:
     """Integrates u' = field(u) from time 0 to `t_final` in `steps` steps. It keeps the shape.
 
+    Each stage of a step evaluates spline weights at its own time, so a method keeps its order if
+    `degree` is at least that order less one, or if every knot lies between two steps. With degree
+    0, a whole step takes the piece at its middle. A long step of MGRIT's "inject" or "mean" rule is
+    exactly a step of the same model with fewer steps.
+
+    With a mesh, only independent weights are split over the devices.
+
     Attributes:
         field: any layer or model that keeps its input's shape and has no statistics. If it
             has dropout, one mask serves all times.

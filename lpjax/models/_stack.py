@@ -25,6 +25,10 @@ class Stack:
 
     Weights and state are under the key "layers", with the depth on axis 0.
 
+    Dropout keeps one mask for each layer through all iterations and the backward pass. Batch
+    statistics are updated once in a training step, and after a converged solve they equal those of
+    a serial run. `lpjax.value_and_grad` does not report on a stack inside another's block.
+
     Args:
         block: a `layers.Step`, which is used as it is, or any layer, function or model that keeps
             its input's shape. A stack inside the block runs serially, on the block's device.

@@ -29,6 +29,9 @@ class Transformer:
     The weights have the keys "embedding", "positions", "layers", "norm" and, unless `tied`,
     "head". "layers" holds all `depth` blocks, those of the buffer too.
 
+    This is GPT-2's architecture: learned positions, causal pre-norm blocks and a last layer norm. A
+    step is `u + dt * (block(u) - u)`, so every coarse rule applies.
+
     Args:
         context: The most tokens in a sequence.
         hidden: The width inside each MLP; by default `4 * width`.

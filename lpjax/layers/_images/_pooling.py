@@ -29,6 +29,9 @@ def avg_pool(
 
     Every setting is an integer, or one for the rows and one for the columns.
 
+    Window i begins at `start + i * stride`, and an empty window is an error. To keep the shape of
+    an image, as a residual layer must, use `stride=1, start=-(size // 2), outputs=(H, W)`.
+
     Args:
         x: Images (batch, height, width, channels).
         size: The length of a window.
@@ -47,6 +50,8 @@ def max_pool(
     """Take the maximum of each window, placed as in `avg_pool`.
 
     Among equals, the first in row-major order gets the whole gradient.
+
+    A window that holds a NaN gives NaN.
     """
     x = as_images("max_pool", x)
     return largest(pool_grid(x.shape[1:3], size, stride, start, outputs), False, x)

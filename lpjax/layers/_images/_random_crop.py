@@ -31,6 +31,8 @@ def random_scale_crop(
     Every pair of a whole-numbered size to shrink to, from `size` up to the image's own, and a crop
     of it is equally likely. Both axes shrink alike; the one with less to spare sets the sizes.
 
+    It never enlarges an image.
+
     Args:
         x: Images (batch, height, width, channels).
         size: The height and width of the crop.

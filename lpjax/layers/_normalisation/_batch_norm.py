@@ -29,6 +29,9 @@ def batch_norm(
 ) -> Array:
     """Return scale (x - mean) / sqrt(variance + epsilon) + shift, with a value of each per channel.
 
+    Sums are taken about an estimate of the mean, so float32 stays accurate when the mean is a
+    million times the deviation. Half-precision inputs are normalised in float32.
+
     Args:
         x: A batch (batch, ..., channels) with up to three spatial axes.
         scale_shift: The scales and then the shifts, (2, channels). None stands for 1 and 0.

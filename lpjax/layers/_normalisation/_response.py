@@ -28,7 +28,11 @@ from lpjax.layers._images._windows import (
 
 
 def spatial_response_norm(x: ArrayLike, size: Pair, scale: float, pow: float) -> Array:
-    """Return x / (1 + scale mean(x²))^pow, over a window of `size` pixels in each channel."""
+    """Return x / (1 + scale mean(x²))^pow, over a window of `size` pixels in each channel.
+
+    The window about position i begins at `i - size // 2`, and may be no larger than the input. It
+    is clipped at the borders, but the mean always divides by the size of a whole window.
+    """
     x = as_images("spatial_response_norm", x)
     return _divide(_divisor(centred_grid(x.shape[1:3], size), scale, pow), x)
 
@@ -37,6 +41,8 @@ def local_contrast_norm(x: ArrayLike, size: Pair, scale: float, pow: float) -> A
     """Return x / (1 + scale mean(d²))^pow, where d is x less the mean of its own window.
 
     The windows have `size` pixels in each channel. The mean is not removed from the result.
+
+    Windows are placed as in `spatial_response_norm`.
     """
     x = as_images("local_contrast_norm", x)
     divisor = _divisor(centred_grid(x.shape[1:3], size), scale, pow)
@@ -55,6 +61,9 @@ def local_response_norm(
     """Return x / (min_div + scale mean(x²))^pow, over a window of `size` channels (the last axis).
 
     With `blocked`, the channels are cut into blocks of `size`, and a channel's window is its block.
+
+    `size` is at least 2, and `x` may hold vectors or images. Windows are otherwise placed as in
+    `spatial_response_norm`.
     """
     (x,) = as_floats(x)
     check_count("size", size, minimum=2)
@@ -125,7 +134,10 @@ _divide.defvjp(_divide_forward, _divide_backward)
 
 
 def topographic_ica_loss(x: ArrayLike, size: Pair, epsilon: float = 1e-6) -> Array:
-    """Return each image's total of sqrt(epsilon + sum(x²)) over a window about every value."""
+    """Return each image's total of sqrt(epsilon + sum(x²)) over a window about every value.
+
+    Windows are placed as in `spatial_response_norm`.
+    """
     x = as_images("topographic_ica_loss", x)
     check_positive("epsilon", epsilon)
     return _ica_loss(centred_grid(x.shape[1:3], size), float(epsilon), x)

@@ -26,6 +26,9 @@ Tree = dict[str, Any]
 class Graph:
     """A network of named nodes. Weights and state are dictionaries by name, for those with any.
 
+    An undefined, unused or repeated name is an error at construction, and a shape that does not fit
+    is one at `init`. A graph can be a layer of another model unless it has costs.
+
     Args:
         *nodes: `Input`s and `Node`s, each after all that it reads. Without an `Input` there is
             one, named "input". With several, `x` and `input_shape` are tuples in their order.

@@ -73,6 +73,19 @@ def report(cost: Cost, x: Any) -> dict[str, Array]:
 class Node:
     """A layer, a model, a function of arrays or a `Cost`, with its name and place in a graph.
 
+    A layer gets several inputs as a tuple. A function gets them as separate arguments, unless it
+    takes exactly one, as `jnp.concatenate` does. The names "layers", "spline", "shared" and "field"
+    are reserved, because they mark the weights of stacks and ODEs.
+
+    Layers that share weights need equal shapes and `connections`, and a `TreeDense` cannot share.
+    The weights are stored once, and the gradients of all their uses add up.
+
+    Set `device` on the outermost graph. Under `jit`, or in a stack's block, the graph warns and
+    computes the same numbers on one device. An output is sent once to each device that reads it.
+    `quantize` imitates the rounding of a narrow link, but saves no bandwidth, and readers on the
+    same device see exact values. In a stack's block, MGRIT's residual cannot fall below that
+    rounding.
+
     Args:
         name: the key of its weights and state.
         layer: what it computes.

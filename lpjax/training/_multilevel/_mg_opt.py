@@ -57,6 +57,11 @@ def mg_opt(
 ) -> Trained:
     """Train the deepest of `depths` by V-cycles of Nash's MG/Opt, one for each batch.
 
+    A correction is scaled by the first of 1, 1/2, ..., 1/32 that lowers its level's objective, or
+    else dropped. The statistics and the dropout key stay fixed through a cycle. A level makes
+    `sum(smoothing) * steps` updates, and the shallowest `coarse_steps * steps`. Checkpoints hold
+    the optimiser state of every level.
+
     Args:
         make_model: A function from a depth to a model. All should have the same `t_final`.
         dataset: The training and validation examples.

@@ -33,6 +33,8 @@ def nested_iteration(
 ) -> Trained:
     """Train a network of each of `depths` in turn, each from the refined weights of the last.
 
+    A run that resumes does not notice a change to the optimiser of a skipped stage.
+
     Args:
         make_model: A function from a depth to a model. All should have the same `t_final`.
         dataset: The training and validation examples.

@@ -35,6 +35,10 @@ def refine(
 
     For a Flax or Equinox module, give what `find_stacks` returns as `stacks`, in place of the keys.
 
+    The numbered "layers" of an `nnx.Sequential` are not a stack. Nor is a list of separate layers
+    with weights "w"; give any other such list another key. Pass weights and statistics together as
+    `(params, state)`.
+
     Raises:
         ValueError: `tree` has arrays, but none of a stack or a `NeuralODE`.
     """

@@ -33,6 +33,10 @@ def max_norm(radius: float, *, mask: Any = True) -> optax.GradientTransformation
     rank that is left is odd. A list of separate layers under "layers" adds none. A "w" that is left
     with fewer than two axes is skipped, with a warning. In the embedding, positions and head of a
     `Transformer`, a filter is a row: the vector of one token or position.
+
+    A filter is a column of a matrix or an output channel of a kernel. Use `mask` to leave out
+    frozen weights and a `TreeDense`. Pass a `Transformer`'s whole tree, since its tables are
+    recognised by the keys beside them.
     """
     check_positive("radius", radius)
 

@@ -55,7 +55,10 @@ def steepest_descent(step_size: StepSize = _ARMIJO) -> optax.GradientTransformat
 
 
 def bfgs(step_size: StepSize = _ARMIJO) -> optax.GradientTransformationExtraArgs:
-    """BFGS with a dense matrix, which starts anew where the curvature is below 1e-12."""
+    """BFGS with a dense matrix, which starts anew where the curvature is below 1e-12.
+
+    The matrix has (number of weights)² entries.
+    """
     return _descend(scale_by_bfgs(), step_size)
 
 
