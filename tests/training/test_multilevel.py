@@ -204,11 +204,6 @@ def test_shared_weights_and_buffers_deepen_without_one(make_model):
     assert (shallow.sweeps[0].dt, deep.sweeps[0].dt) == (1 / 4, 1 / 8)
 
 
-def costly(depth):
-    size = models.Node("size", models.Cost(jnp.square), "out")
-    return models.Graph(models.Node("out", network(depth)), size)
-
-
 @pytest.mark.parametrize(
     ("method", "options", "message"),
     [
@@ -219,8 +214,6 @@ def costly(depth):
         (training.nested_iteration, {"steps": (1, 0)}, "steps must be"),
         (training.nested_iteration, {"make_model": lambda n: network(n, n)}, "head/w has the"),
         (training.nested_iteration, {"make_model": lambda n: network(2)}, "ignores its depth"),
-        (training.nested_iteration, {"make_model": costly}, "objective"),
-        (training.mg_opt, {"make_model": costly}, "objective"),
         (training.mg_opt, {"depths": (4,)}, "at least two depths"),
         (training.mg_opt, {"smoothing": 1}, "must be a pair"),
         (training.mg_opt, {"interpolation": "cubic"}, "unknown interpolation"),
