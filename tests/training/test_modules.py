@@ -88,7 +88,7 @@ class EquinoxNoisy(eqx.Module):
 def test_a_solve_inside_a_module_takes_the_solver_of_the_run():
     first = jax.jit(Deep().init)(jax.random.key(0), X)["params"]
     options = {"steps": 1, "params": first, **QUIET}
-    params, (record,) = train(Deep(), DATA, SGD, solver=ONE_CYCLE, adjoint=Serial(), **options)
+    _, (record,) = train(Deep(), DATA, SGD, solver=ONE_CYCLE, adjoint=Serial(), **options)
     named = Deep(solver=ONE_CYCLE)
     expected = jax.jit(lambda: entropy(named.apply({"params": first}, X)))()
     assert record.loss == pytest.approx(float(expected), 1e-6)
@@ -97,7 +97,7 @@ def test_a_solve_inside_a_module_takes_the_solver_of_the_run():
     _, (record,) = train(named, DATA, SGD, **options)
     assert (record.forward_cycles, record.adjoint_cycles) == (1, 1)
     for solver in (MGRIT(), Serial()):
-        with pytest.raises(ValueError, match="no effect, because every solve .* names its own"):
+        with pytest.raises(ValueError, match=r"no effect, because every solve .* names its own"):
             train(named, DATA, SGD, solver=solver, **options)
 
 

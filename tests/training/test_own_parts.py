@@ -127,7 +127,7 @@ def test_early_stopping_returns_and_stores_the_best_weights(tmp_path, broken_at)
 
 def test_the_best_may_be_the_highest_of_a_metric_and_needs_no_folder():
     metrics = {"near": lambda y, labels: -jnp.abs(y - labels)}
-    params, history = fit(
+    params, _ = fit(
         steps=6, metrics=metrics, callbacks=[KeepBest(metric="near", mode="max")], **DRIFT
     )
     np.testing.assert_allclose(params, BEST)
@@ -142,7 +142,7 @@ def test_a_callback_sees_each_step_and_may_end_the_run():
         if now.record.step == 3:
             now.stop()
 
-    params, history = fit(steps=9, callbacks=[callback], **DRIFT | {"validate_every": 100})
+    _, history = fit(steps=9, callbacks=[callback], **DRIFT | {"validate_every": 100})
     np.testing.assert_allclose(kept, [np.full(3, 2 - 0.8**n) for n in (1, 2, 3)])
     assert [r.validation_loss for r in history] == [None, None, pytest.approx((BEST[0] - 1.5) ** 2)]
     with pytest.raises(RuntimeError, match="inside the callback"):

@@ -52,8 +52,17 @@ def solve(
             0 is `u0`, and `n` the state after `n` layers. Negative numbers count from the end.
         save_times: the same by their times, each of which must be that of a state.
     """
-    saved = {"save_states": save_states, "save_layers": save_layers, "save_times": save_times}
-    pose = functools.partial(pose_solve, step, params, u0, t_final=t_final, times=times, **saved)
+    pose = functools.partial(
+        pose_solve,
+        step,
+        params,
+        u0,
+        t_final=t_final,
+        times=times,
+        save_states=save_states,
+        save_layers=save_layers,
+        save_times=save_times,
+    )
     return with_states(hosted(pose, solver, adjoint, guess, t_final))
 
 
