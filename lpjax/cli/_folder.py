@@ -1,21 +1,57 @@
 """The run folder of a command, with the files that `Run` alone does not write."""
 
+import contextlib
 import json
 import platform
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
 from typing import Any
 
 import jax
 
-from lpjax.cli._config._compose import to_yaml
 from lpjax.cli._config._schema import Config
+from lpjax.cli._config._stored import PENDING
+from lpjax.cli._config._tree import to_yaml
 from lpjax.cli._tensorboard import Board
 from lpjax.training import Record, Run
 from lpjax.training.internal import is_leader, write_whole
 
 _LAUNCHES = "launches.jsonl"
 _PACKAGES = ("lpjax", "jax", "jaxlib", "optax", "flax", "numpy")
+
+
+def check_free(folder: str | Path) -> None:
+    """Raise unless a new run may take `folder`. One that never made a step gives way."""
+    if _holds_a_run(Path(folder)) or not Path(folder, PENDING).exists():
+        Run(folder)
+
+
+@contextlib.contextmanager
+def pending(folder: Path, config: Config) -> Iterator[None]:
+    """Keep the config until the first step, so that `lpjax resume` can start a killed run."""
+    if _holds_a_run(folder):
+        Run(folder)
+    write_whole(folder / PENDING, to_yaml(config))
+    try:
+        yield
+    except Exception:  # A mistake leaves nothing behind.
+        (folder / PENDING).unlink(missing_ok=True)
+        raise
+
+
+@contextlib.contextmanager
+def no_empty_folder(folder: str | Path) -> Iterator[None]:
+    """Hydra makes a job's folder before the job can find a mistake."""
+    path = Path(folder).absolute()
+    new = [each for each in (path, *path.parents) if not each.exists()]
+    try:
+        yield
+    finally:
+        with contextlib.suppress(OSError):
+            for each in new:
+                each.rmdir()
 
 
 class CommandRun(Run):
@@ -28,16 +64,24 @@ class CommandRun(Run):
         self._texts, self._launch = files, _launch(config, argv)
         self._wants_board = config.tensorboard
         self._board: Board | None = None
+        self.longest_step: float | None = None  # In seconds, among those of this launch.
 
     def log(self, record: Record) -> None:
+        took = record.seconds - (self.history[-1].seconds if self.history else 0)
+        self.longest_step = max(self.longest_step or 0, took)
         super().log(record)
         if self._board is not None:
             self._board.add(record)
         elif self._wants_board and is_leader():
             self._board = Board(self.folder / "tensorboard", self.history)
 
+    def _check_free(self) -> None:
+        if _holds_a_run(self.folder):  # The command has checked the rest, before Hydra wrote here.
+            super()._check_free()
+
     def _write_config(self) -> None:
         super()._write_config()
+        (self.folder / PENDING).unlink(missing_ok=True)
         for name, text in self._texts.items():
             if not (self.folder / name).exists():
                 write_whole(self.folder / name, text)
@@ -51,6 +95,10 @@ class CommandRun(Run):
             self._board.close()
             self._board = None
         super()._close()
+
+
+def _holds_a_run(folder: Path) -> bool:
+    return any((folder / name).exists() for name in ("config.yaml", "metrics.csv", "checkpoints"))
 
 
 def _launch(config: Config, argv: list[str]) -> dict[str, Any]:

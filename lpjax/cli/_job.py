@@ -3,46 +3,58 @@
 import contextlib
 import dataclasses
 import logging
+import os
 import shlex
-import signal
-import threading
 import warnings
-from collections.abc import Iterator
-from typing import NoReturn
+from collections.abc import Sequence
+from pathlib import Path
 
 import jax
 
 from lpjax import plot
 from lpjax.cli._config._arguments import ALLOW_CODE
+from lpjax.cli._config._idle import warn_of_idle_keys
 from lpjax.cli._config._schema import Config
-from lpjax.cli._config._stored import own_code
-from lpjax.cli._folder import CommandRun
+from lpjax.cli._config._stored import PENDING, own_code
+from lpjax.cli._folder import CommandRun, pending
 from lpjax.cli._join import devices_each, is_member, joined
 from lpjax.cli._launch import follow_launcher, launch
-from lpjax.cli._main import Terminated
 from lpjax.cli._mesh import training_mesh
 from lpjax.cli._own_data import check_same, prepare, run_files
 from lpjax.cli._parser import show_warning
+from lpjax.cli._signals import deadline, terminable
 from lpjax.cli._tensorboard import writer_class
 from lpjax.training import Run
 
+# How long a signal waits: for nothing before the first step, and then for a step and its save.
+_GRACE_SECONDS, _SAVE_SECONDS = 2.0, 120.0
 
-def carry_out(config: Config, folder: str, argv: list[str], *, resume: bool) -> int:
-    """Train into `folder`. `argv` is the command line for any processes that it starts."""
-    with _terminable(), warnings.catch_warnings():
+
+def carry_out(
+    config: Config, folder: str, argv: list[str], *, resume: bool, folders: Sequence[Path] = ()
+) -> int:
+    """Train into `folder`. `argv` is the command to record, and `folders` hold the user's code."""
+    is_alone = not is_member(config)
+    with terminable(), warnings.catch_warnings(), contextlib.ExitStack() as cleanup:
         warnings.showwarning = show_warning
-        Run(folder, resume=resume)  # Refuse a folder before waiting for other processes.
+        if is_alone and not resume:
+            cleanup.enter_context(pending(Path(folder), config))
         if config.tensorboard:
             writer_class()
-        if config.processes > 1 and not is_member(config):
-            return launch(argv, config.processes, devices_each(config, config.processes))
-        was_launched = follow_launcher()
+        if config.processes > 1 and is_alone:
+            start = ["resume", ALLOW_CODE, os.path.abspath(folder), *(f"-cd={f}" for f in folders)]
+            each = devices_each(config, config.processes)
+            status = launch(argv if resume else start, config.processes, each, argv)
+            if status == 1 and not resume:
+                Path(folder, PENDING).unlink(missing_ok=True)
+            return status
+        launched_by = follow_launcher()
         with joined(config):
-            if is_member(config) and config.devices == config.data_parallel == 1:
+            if not is_alone and config.devices == config.data_parallel == 1:
                 config = dataclasses.replace(config, devices=jax.device_count())
-            if was_launched:  # Stored as the user gave it, so that it resumes in the same way.
+            if launched_by:  # Stored as the user gave it, so that it resumes in the same way.
                 config = dataclasses.replace(config, coordinator=None, process_id=None)
-            _train(config, folder, argv, resume=resume)
+            _train(config, folder, launched_by or argv, resume=resume)
     return 0
 
 
@@ -62,30 +74,39 @@ def rehearse(config: Config) -> None:
 
 
 def _train(config: Config, folder: str, argv: list[str], *, resume: bool) -> None:
-    mesh = training_mesh(config.devices, config.data_parallel)
-    solver, adjoint = config.solver.build(mesh), config.adjoint.build(mesh)
-    config, dataset = prepare(config)
-    out = CommandRun(folder, config, argv, run_files(dataset), resume=resume)
-    if resume:
-        check_same(out.folder, dataset)
-    # Orbax would log a traceback for a full disk or a damaged checkpoint, which `main` reports.
-    logging.getLogger("absl").setLevel(logging.CRITICAL)
-    try:
-        config.multilevel.train(
-            config.model,
-            dataset,
-            config.optimizer,
-            solver=solver,
-            adjoint=adjoint,
-            seed=config.seed,
-            run=out,
-            **dataclasses.asdict(config.train),
-        )
-    except BaseException:
-        with contextlib.suppress(OSError):  # The first error is the one to report.
-            _report(config, out, finished=False)
-        raise
-    _report(config, out, finished=True)
+    out = None
+    with deadline(lambda: _patience(out)):
+        warn_of_idle_keys(config)
+        mesh = training_mesh(config.devices, config.data_parallel)
+        solver, adjoint = config.solver.build(mesh), config.adjoint.build(mesh)
+        config, dataset = prepare(config)
+        out = CommandRun(folder, config, argv, run_files(dataset), resume=resume)
+        if resume:
+            check_same(out.folder, dataset)
+        # Orbax would log a traceback for a full disk or a damaged checkpoint, which `main` reports.
+        logging.getLogger("absl").setLevel(logging.CRITICAL)
+        try:
+            config.multilevel.train(
+                config.model,
+                dataset,
+                config.optimizer,
+                solver=solver,
+                adjoint=adjoint,
+                seed=config.seed,
+                run=out,
+                **dataclasses.asdict(config.train),
+            )
+        except BaseException:
+            with contextlib.suppress(OSError):  # The first error is the one to report.
+                _report(config, out, finished=False)
+            raise
+        _report(config, out, finished=True)
+
+
+def _patience(out: CommandRun | None) -> float:
+    if out is None or out.longest_step is None:
+        return _GRACE_SECONDS
+    return _SAVE_SECONDS + 2 * out.longest_step
 
 
 def _report(config: Config, out: Run, *, finished: bool) -> None:
@@ -102,21 +123,3 @@ def _report(config: Config, out: Run, *, finished: bool) -> None:
     accuracy = last.validation_accuracy
     score = f"loss {last.validation_loss:.4g}" if accuracy is None else f"accuracy {accuracy:.2%}"
     print(f"Validation {score} after {last.step} steps and {last.seconds:.0f} s")
-
-
-@contextlib.contextmanager
-def _terminable() -> Iterator[None]:
-    """Turn SIGTERM into an exception, so that the curves are drawn as after Ctrl-C."""
-
-    def terminate(number: int, frame: object) -> NoReturn:
-        signal.signal(number, signal.SIG_IGN)  # Schedulers often send it twice.
-        raise Terminated
-
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    earlier = signal.signal(signal.SIGTERM, terminate)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, earlier or signal.SIG_DFL)

@@ -1,6 +1,7 @@
 """Starting the processes of a run on this machine, and watching over them."""
 
 import contextlib
+import json
 import os
 import signal
 import socket
@@ -19,8 +20,11 @@ _GRACE_SECONDS = 3
 _STOPPED = (128 + signal.SIGINT, 128 + signal.SIGTERM)
 
 
-def launch(argv: list[str], count: int, devices_each: int) -> int:
-    """Run `lpjax ARGV` as `count` processes on the loopback address, and return their status."""
+def launch(argv: list[str], count: int, devices_each: int, given: list[str]) -> int:
+    """Run `lpjax ARGV` as `count` processes on the loopback address, and return their status.
+
+    They record `given`, which is the user's own command.
+    """
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         place = [f"processes={count}", f"coordinator=127.0.0.1:{probe.getsockname()[1]}"]
@@ -35,7 +39,7 @@ def launch(argv: list[str], count: int, devices_each: int) -> int:
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
-                env={**os.environ, _LAUNCHED: "1", "JAX_LOCAL_DEVICE_IDS": own},
+                env={**os.environ, _LAUNCHED: json.dumps(given), "JAX_LOCAL_DEVICE_IDS": own},
                 start_new_session=True,  # Ctrl-C comes through us, so that each gets it once.
             )
             workers.append(cleanup.enter_context(worker))
@@ -43,10 +47,10 @@ def launch(argv: list[str], count: int, devices_each: int) -> int:
         return _watch(workers, logs)
 
 
-def follow_launcher() -> bool:
-    """If `launch` started this process, make it end when the launcher does, and say so."""
+def follow_launcher() -> list[str] | None:
+    """If `launch` started this process, end with the launcher, and return the user's command."""
     if _LAUNCHED not in os.environ:
-        return False
+        return None
 
     def wait() -> None:
         os.read(0, 1)  # Nothing is ever sent, so this returns when the other end closes.
@@ -55,7 +59,7 @@ def follow_launcher() -> bool:
         os._exit(1)
 
     threading.Thread(target=wait, daemon=True).start()
-    return True
+    return json.loads(os.environ[_LAUNCHED])
 
 
 def _watch(workers: list["subprocess.Popen[bytes]"], logs: Sequence[IO[bytes] | None]) -> int:

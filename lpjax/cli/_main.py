@@ -42,10 +42,16 @@ def signal_of(interrupt: KeyboardInterrupt) -> signal.Signals:
     return signal.SIGTERM if isinstance(interrupt, Terminated) else signal.SIGINT
 
 
+def message_of(error: Exception) -> str:
+    return _FRAMES.sub("", str(error)).strip() or type(error).__name__
+
+
 def main(argv: list[str] | None = None) -> int:
     """Run a command line, by default the process's own, and return its exit status."""
     if argv is not None:
         return _run(argv)
+    if os.environ.get("HYDRA_FULL_ERROR") == "1":
+        os.environ["LPJAX_TRACEBACK"] = "1"
     sys.unraisablehook = _repeat_lost_interrupt
     status = _run(sys.argv[1:])
     # A normal exit crashes if XLA is still compiling on another thread, and waits for minutes if
@@ -65,7 +71,7 @@ def _run(argv: list[str]) -> int:
     except (ValueError, OSError, FloatingPointError, MemoryError) as error:
         if os.environ.get("LPJAX_TRACEBACK") == "1":
             raise
-        print(f"lpjax: error: {_FRAMES.sub('', str(error)).strip()}", file=sys.stderr)
+        print(f"lpjax: error: {message_of(error)}", file=sys.stderr)
         return 1
 
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from lpjax.cli._config._arguments import ALLOW_CODE, split
+from lpjax.cli._config._arguments import ALLOW_CODE, parser_of
 from lpjax.cli._config._stored import stored_config
 from lpjax.cli._job import carry_out
 
@@ -23,13 +23,15 @@ multilevel. For example:
 
 def run(argv: list[str]) -> int:
     """Continue the run that the first argument names."""
-    if {"-h", "--help"} & {*argv}:
+    parser = parser_of("resume")
+    parser.add_argument(ALLOW_CODE, action="store_true")
+    line = parser.parse_mixed(argv)
+    if line.help:
         print(_HELP)
         return 0
-    line = split(argv, ALLOW_CODE)
     if not line.arguments:
         raise ValueError("Name the run's folder: lpjax resume DIR [key=value ...]")
     folder, *arguments = line.arguments
-    arguments += [*line.flags, *(f"--config-dir={path}" for path in line.folders)]
+    arguments += [f"--config-dir={path}" for path in line.folders] + [ALLOW_CODE] * line.allow_code
     config = stored_config(Path(folder).expanduser(), arguments)
     return carry_out(config, folder, ["resume", *argv], resume=True)

@@ -1,138 +1,160 @@
-"""`lpjax train --multirun`."""
+"""`lpjax train --multirun`: the checks before Hydra's sweeper starts, and the report after it."""
 
-import dataclasses
 import io
 import itertools
 import math
 import os
-import shlex
-import sys
+import random
 import time
 import warnings
-from contextlib import redirect_stderr, redirect_stdout
+from contextlib import nullcontext, redirect_stderr, redirect_stdout
 from pathlib import Path
+from typing import Any, NamedTuple
 
-import jax
-from hydra.core.override_parser.types import Glob, Override, RangeSweep
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.types import Override
+from omegaconf import DictConfig, OmegaConf
 
 from lpjax.cli._compare import figure_of, read_run, table_of
-from lpjax.cli._config._arguments import CommandLine, key_of, sweep_of
-from lpjax.cli._config._compose import choice_in, compose
-from lpjax.cli._config._library import Library
+from lpjax.cli._config._arguments import parse
+from lpjax.cli._config._compose import Loader
+from lpjax.cli._config._idle import idle_keys
 from lpjax.cli._config._schema import Config
-from lpjax.cli._job import carry_out, rehearse
+from lpjax.cli._config._tree import checked
+from lpjax.cli._folder import check_free, no_empty_folder
+from lpjax.cli._job import rehearse
 from lpjax.cli._join import is_member
+from lpjax.cli._main import message_of
 from lpjax.cli._mesh import split_cpu
-from lpjax.training import Run
+from lpjax.cli._signals import terminable
+from lpjax.cli._task import Task, job_folder
 
 MOST_JOBS = 1000
 
 
-@dataclasses.dataclass
-class _Job:
+class _Job(NamedTuple):
     name: str
-    arguments: list[str]
     config: Config
+    parent: Path
+    folder: Path
 
 
-def sweep(line: CommandLine, library: Library) -> int:
-    """Check every combination of the arguments, run each in turn, and compare them."""
-    jobs = _jobs(line.arguments, library)
-    out = Path(jobs[0].config.out).expanduser()
-    if len({job.config.experiment for job in jobs}) > 1 and "out" not in map(
-        key_of, line.arguments
-    ):
-        out = out.with_name(time.strftime("sweep-%Y%m%d-%H%M%S"))
-    Run(out)  # It refuses a folder that is in use.
-    # JAX fixes the number of virtual devices when it starts.
-    if (most := max(job.config.devices * job.config.data_parallel for job in jobs)) > 1:
-        split_cpu(most)
+def sweep(master: DictConfig, loader: Loader) -> int:
+    """Check every job that can be foreseen, let Hydra run them, and compare the runs."""
+    hydra, task = master.hydra, Task(loader.folders)
+    is_grid = hydra.sweeper._target_.endswith(".BasicSweeper")
+    is_here = hydra.launcher._target_.endswith(".BasicLauncher")
+    arguments = [*hydra.overrides.hydra, *hydra.overrides.task]
+    jobs = foresee(master, loader, task, is_grid)
+    stamp = time.strftime("sweep-%Y%m%d-%H%M%S")
+    parents = [job.parent for job in jobs]
+    written: Any = OmegaConf.to_container(master)
+    folders = written["out"], written["hydra"]["sweep"]["dir"]
+    if len({*parents}) > 1 and folders == (Config.out, "${out}"):
+        parents = [Path("runs", stamp)]  # The default name holds the experiment, which varies.
+        arguments.append(f"out={parents[0]}")
+        jobs = [job._replace(folder=parents[0] / job.folder.name) for job in jobs]
+    home = parents[0]
+    if len({*parents}) > 1:
+        home = Path(os.path.commonpath(parents), stamp)
+        is_numbered = written["hydra"]["sweep"]["subdir"] == "${hydra.job.num}"
+        if is_grid and is_numbered and len({*parents}) == len(jobs):
+            arguments.append("hydra.sweep.subdir=''")
+            jobs = [job._replace(folder=job.parent) for job in jobs]
+    if is_grid and len({job.folder for job in jobs}) < len(jobs):
+        raise ValueError("hydra.sweep.subdir gives several jobs the same folder.")
+    for folder in (home, *(job.folder for job in jobs)):
+        check_free(folder)
+    loader.sweep_folder = str(home)
+    task.devices = max(job.config.devices * job.config.data_parallel for job in jobs)
+    if is_here:  # Any other launcher has other devices, and needs those of this machine free.
+        _rehearse(jobs, task.devices)
+
+    fault = None
+    try:
+        with no_empty_folder(home), nullcontext() if is_here else terminable():
+            loader.app.multirun(hydra.job.config_name, task, arguments)
+    except Exception as error:  # A job's, or any that a plug-in has.
+        if os.environ.get("LPJAX_TRACEBACK") == "1":
+            raise
+        fault = message_of(error)
+    searched = sorted(home.glob("*/"), key=lambda folder: folder.name.zfill(9))
+    _report([job.folder for job in jobs] if is_grid else searched, home)
+    if fault is None:
+        return 0
+    if is_grid and fault.startswith("Job "):
+        failed = [job.name for job in jobs if not (job.folder / "summary.json").exists()]
+        fault = f"{len(failed)} of {len(jobs)} jobs failed: {'; '.join(failed)}. {fault}"
+    raise ValueError(fault)
+
+
+def foresee(master: DictConfig, loader: Loader, task: Task, is_grid: bool) -> list[_Job]:
+    """Each job of a grid; of a search, those with the lowest and the highest values."""
+    params = master.hydra.sweeper.get("params") or {}
+    lines = [*(f"{key}={value}" for key, value in params.items()), *master.hydra.overrides.task]
+    # As in Hydra, a key's last mention counts, and the last key changes fastest.
+    parsed = {(o := parse(line, sweeping=True)).get_key_element(): o for line in lines}
+    draws = random.getstate()
+    axes = [_alternatives(each, loader, is_grid) for each in parsed.values()]
+    random.setstate(draws)  # So that the sweeper's shuffle() gives the same order.
+    task.swept = [key.lstrip("+") for key, axis in zip(parsed, axes, strict=True) if len(axis) > 1]
+    if is_grid and (count := math.prod(map(len, axes))) > MOST_JOBS:
+        raise ValueError(f"The sweep has {count} jobs, and may have {MOST_JOBS} at most.")
+    corners = [[axis[end] for axis in axes] for end in (0, -1)]
+    jobs = []
+    for number, arguments in enumerate(itertools.product(*axes) if is_grid else corners):
+        name = task.name(number, arguments)
+        try:
+            job = loader.load_sweep_config(master, [*arguments])
+            job.hydra.job.id = job.hydra.job.num = number
+            HydraConfig.instance().set_config(job)
+            jobs.append(_Job(name, checked(job), Path(job.hydra.sweep.dir), Path(job_folder())))
+        except ValueError as error:
+            raise ValueError(f"{name}: {error}") from error
+        if is_member(jobs[-1].config):
+            raise ValueError("A sweep cannot take coordinator or cluster; it can take processes.")
+    for key in task.swept:
+        if all(key in idle_keys(job.config) for job in jobs):
+            reason = idle_keys(jobs[0].config)[key]
+            raise ValueError(f"{key} has no effect {reason}, so the jobs would not differ by it.")
+    return jobs
+
+
+def _alternatives(override: Override, loader: Loader, is_grid: bool) -> list[str]:
+    key, line = override.get_key_element(), str(override.input_line)
+    if not override.is_sweep_override():
+        return [line]
+    if override.is_interval_sweep():
+        if is_grid:
+            raise ValueError(f"{line} is not a list of values. It needs hydra/sweeper=optuna.")
+        return [f"{key}={getattr(override.value(), end)}" for end in ("start", "end")]
+    override.config_loader = loader  # It knows the options that a glob() chooses from.
+    values = [*itertools.islice(override.sweep_string_iterator(), MOST_JOBS + 1)]
+    if not values:
+        raise ValueError(f"{line} has no values, so the sweep has no jobs.")
+    if is_grid and len(values) > MOST_JOBS:
+        raise ValueError(f"{line} has too many values: a sweep has {MOST_JOBS} jobs at most.")
+    return [f"{key}={value}" for value in values]
+
+
+def _rehearse(jobs: list[_Job], devices: int) -> None:
+    if devices > 1:
+        split_cpu(devices)
     for job in jobs:
         try:
             # Whatever it has to say comes again when it runs.
-            with (
-                redirect_stdout(io.StringIO()),
-                redirect_stderr(io.StringIO()),
-                warnings.catch_warnings(),
-            ):
+            muted = io.StringIO()
+            with redirect_stdout(muted), redirect_stderr(muted), warnings.catch_warnings():
                 rehearse(job.config)
         except (ValueError, OSError, MemoryError) as error:
             raise ValueError(f"{job.name}: {error}") from error
 
-    folders = [out / str(number) for number in range(len(jobs))]
-    flags = [f"--config-dir={folder}" for folder in line.folders]
-    failed = [job for job, to in zip(jobs, folders, strict=True) if not _run(job, to, flags)]
+
+def _report(folders: list[Path], home: Path) -> None:
     if runs := [read_run(folder) for folder in folders if (folder / "metrics.csv").exists()]:
         print(f"\n{table_of(runs)}")
-        figure_of(runs).savefig(out / "report.png")
-        print(f"The figure is in {out / 'report.png'}")
-    if failed:
-        names = "; ".join(job.name for job in failed)
-        raise ValueError(f"{len(failed)} of {len(jobs)} jobs failed: {names}.")
-    return 0
-
-
-def _jobs(arguments: list[str], library: Library) -> list[_Job]:
-    fixed = [argument for argument in arguments if sweep_of(argument) is None]
-    chosen = {key_of(argument): name for argument in fixed if (name := choice_in(argument))}
-    # As in Hydra, a key's last mention counts, and the last key changes fastest.
-    by_key = {key_of(argument): argument for argument in [*library.read(chosen).sweep, *arguments]}
-    axes = [_alternatives(argument, library) for argument in by_key.values()]
-    if (count := math.prod(map(len, axes))) > MOST_JOBS:
-        raise ValueError(f"The sweep has {count} jobs, and may have {MOST_JOBS} at most.")
-    jobs = []
-    for number, combination in enumerate(itertools.product(*axes)):
-        varied = [a for a, axis in zip(combination, axes, strict=True) if len(axis) > 1]
-        name = f"Job {number}" + (f" ({' '.join(varied)})" if varied else "")
-        try:
-            config = compose(list(combination), library=library)
-        except ValueError as error:
-            raise ValueError(f"{name}: {error}") from error
-        if is_member(config):
-            raise ValueError("A sweep cannot take coordinator or cluster; it can take processes.")
-        jobs.append(_Job(name, list(combination), config))
-    return jobs
-
-
-def _alternatives(argument: str, library: Library) -> list[str]:
-    key, override = key_of(argument), sweep_of(argument)
-    if override is None:
-        return [argument]
-    if not override.is_discrete_sweep():
-        raise ValueError(f"{argument} is not a list of values. Use commas, choice() or range().")
-    if isinstance(pattern := override.value(), Glob):
-        values = pattern.filter(library.choices().get(key, []))
-    else:
-        _check_size(override, argument)
-        values = list(override.sweep_string_iterator())
-    if not values:
-        raise ValueError(f"{argument} has no values, so the sweep has no jobs.")
-    return [f"{key}={value}" for value in values]
-
-
-def _check_size(override: Override, argument: str) -> None:
-    span = override.value()
-    if not isinstance(span, RangeSweep):
-        return
-    if not (span.step and ((span.stop or 0) - (span.start or 0)) / span.step <= MOST_JOBS):
-        raise ValueError(f"{argument} has too many values: a sweep has {MOST_JOBS} jobs at most.")
-
-
-def _run(job: _Job, folder: Path, flags: list[str]) -> bool:
-    arguments = [argument for argument in job.arguments if key_of(argument) != "out"]
-    argv = ["train", *flags, *arguments, f"out={folder}"]
-    print(f"{job.name}: lpjax {shlex.join(argv)}", flush=True)
-    try:
-        status = carry_out(
-            dataclasses.replace(job.config, out=str(folder)), str(folder), argv, resume=False
-        )
-    except Exception as error:  # Whatever it is, the other jobs may not share it.
-        if os.environ.get("LPJAX_TRACEBACK") == "1":
-            raise
-        print(f"lpjax: error: {job.name}: {error}", file=sys.stderr)
-        return False
-    finally:
-        jax.clear_caches()  # Or a long sweep would keep every job's compiled code.
-    if status > 1:  # Its processes were interrupted.
-        raise KeyboardInterrupt
-    return status == 0
+        home.mkdir(parents=True, exist_ok=True)
+        figure_of(runs).savefig(home / "report.png")
+        print(f"The figure is in {home / 'report.png'}")
+    if (best := home / "optimization_results.yaml").exists():
+        print(f"\n{best}:\n{best.read_text()}", end="")

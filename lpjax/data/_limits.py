@@ -3,23 +3,41 @@
 import contextlib
 import math
 import os
+import re
+from collections.abc import Iterator
 from pathlib import Path
 
 MOST_TABLE_BYTES = 2**28
 MOST_TEXT_BYTES = 2**29
 MOST_UNPACKED_BYTES = 2**32
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_ROOT = Path("/")
 
 
 def host_memory() -> float:
-    """The bytes of this machine, or of its container; infinite where the system does not say."""
+    """The bytes that this process may use; infinite where the system does not say."""
     sizes = [math.inf]
     with contextlib.suppress(AttributeError, ValueError, OSError):
         sizes.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-    for path in _CONTAINER_LIMITS:
+    for path in _control_group_limits():
         with contextlib.suppress(ValueError, OSError):
-            sizes.append(int(Path(path).read_text()))
+            sizes.append(int(path.read_text()))
+    with contextlib.suppress(OSError):  # `ulimit -v` and `-d` also count what is mapped already.
+        own = "".join((_ROOT / "proc/self" / name).read_text() for name in ("limits", "status"))
+        for limit, used in ("address space", "VmSize"), ("data size", "VmData"):
+            if found := re.search(rf"Max {limit} +(\d+).*{used}:\s*(\d+) kB", own, re.DOTALL):
+                sizes.append(max(int(found[1]) - 1024 * int(found[2]), 1))
     return min(size for size in sizes if size > 0)
+
+
+def _control_group_limits() -> Iterator[Path]:
+    """Those of this process's group and of the groups above, which containers and Slurm set."""
+    groups = ["/"]
+    with contextlib.suppress(OSError):
+        groups += re.findall(r":(?:memory)?:(/.*)", (_ROOT / "proc/self/cgroup").read_text())
+    for group in (Path(name).relative_to("/") for name in groups):
+        for level in (group, *group.parents):
+            yield _ROOT / "sys/fs/cgroup" / level / "memory.max"
+            yield _ROOT / "sys/fs/cgroup/memory" / level / "memory.limit_in_bytes"
 
 
 def check_fits(what: str, size: int, advice: str, memory: float | None = None) -> None:

@@ -6,7 +6,10 @@ from lpjax.training._storage._checkpoints import saved_steps
 from lpjax.training._storage._files import read_metrics, write_whole
 from lpjax.training._storage._stored_trees import misfit
 
+as_model = lambda model: model  # noqa: E731
+
 __all__ = [
+    "as_model",
     "first_statistics",
     "forward",
     "has_statistics",

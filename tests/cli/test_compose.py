@@ -3,18 +3,17 @@ from dataclasses import replace
 import pytest
 
 from lpjax import MGRIT, Auto, Chunks, Newton, Serial
-from lpjax.cli._config._compose import choices, compose
-from lpjax.cli._config._library import Library
+from lpjax.cli._config._compose import Loader, compose
 
-LIBRARY = Library()
+LOADER = Loader()
 
 
 def solvers(*arguments):
-    config = compose(list(arguments), library=LIBRARY)
+    config = compose(list(arguments), LOADER)
     return config.solver.build(None), config.adjoint.build(None)
 
 
-@pytest.mark.parametrize("experiment", choices()["experiment"])
+@pytest.mark.parametrize("experiment", Loader().get_group_options("experiment"))
 def test_every_experiment_takes_another_solver(experiment):
     assert solvers(f"experiment={experiment}", "solver=auto") == (Auto(), Auto())
     assert isinstance(solvers(f"experiment={experiment}", "solver=mgrit")[0], MGRIT)
@@ -51,9 +50,7 @@ def test_the_gru_runs_auto_until_a_solver_is_tuned():
 
 @pytest.mark.parametrize("path", ["a b, é=(1)", "it's", "2024", "1e3", "true", "C:\\runs\\", "[x]"])
 def test_paths_need_no_quotes(path):
-    config = compose(
-        ["experiment=fashion_mnist", f"out={path}", f"data.path={path}"], None, LIBRARY
-    )
+    config = compose(["experiment=fashion_mnist", f"out={path}", f"data.path={path}"], LOADER)
     assert config.out == config.data.path == path
 
 

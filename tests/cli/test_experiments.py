@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from lpjax.cli import main
-from lpjax.cli._config._compose import choices, compose
+from lpjax.cli._config._compose import Loader, compose
 from lpjax.data import Dataset, Examples
 from lpjax.layers import sparse_cross_entropy
 from lpjax.solvers import MGRIT, Auto, Serial
@@ -27,7 +27,7 @@ def stand_in(name, shape=None):
     return Dataset(examples, examples, 3)
 
 
-@pytest.mark.parametrize("name", choices()["experiment"])
+@pytest.mark.parametrize("name", Loader().get_group_options("experiment"))
 def test_it_builds_a_network_for_its_data_and_its_solver(name):
     config = compose([f"experiment={name}"])
     dataset = stand_in(config.data.name)

@@ -1,18 +1,21 @@
 import json
+import shlex
 import shutil
 import sys
+from pathlib import Path
 
 import chex
 import jax
 import numpy as np
 import optax
 import pytest
+from omegaconf import OmegaConf
 
 from lpjax import Serial, data, layers, models, training
 from lpjax.cli import main
-from lpjax.cli._config._compose import compose, to_yaml
-from lpjax.cli._config._library import Library
+from lpjax.cli._config._compose import Loader, compose
 from lpjax.cli._config._stored import stored_config
+from lpjax.cli._config._tree import as_tree, flatten, to_yaml
 
 FILES = {
     "experiment/mine.yaml": """\
@@ -51,11 +54,25 @@ def conf(tmp_path, monkeypatch):
     sys.modules.pop("own_steps", None)
 
 
+def test_released_commands_keep_their_meaning(conf):
+    pinned = OmegaConf.load(Path(__file__).with_name("released_commands.yaml"))
+    loader, pinned = Loader([conf]), OmegaConf.to_container(pinned)
+    for command, changes in pinned.items():
+        start, _, again = command.partition("|")
+        config = compose(["out=x", *shlex.split(start)], loader)
+        if again:
+            (conf / "config.yaml").write_text(to_yaml(config))
+            config = stored_config(conf, [*again.split(), "-cd", str(conf)])
+        values, expected = dict(flatten(as_tree(config))), pinned[""] | changes
+        shared = [key for key in expected if key in values or key in changes]
+        assert {k: values.get(k) for k in shared} == {k: expected[k] for k in shared}, command
+
+
 def test_an_experiments_keys_hold_until_their_choice_is_replaced(conf):
-    library = Library([conf])
+    loader = Loader([conf])
 
     def mine(*arguments):
-        return compose(["experiment=mine", *arguments], library=library)
+        return compose(["experiment=mine", *arguments], loader)
 
     config = mine()
     assert (config.experiment, config.model.width, config.model.activation) == ("mine", 64, "relu")
@@ -85,7 +102,7 @@ def test_mistakes_in_a_file_are_named(conf, name, text, cause, capsys):
 
 
 def test_run_needs_no_config_folder_later(conf, tmp_path):
-    config = compose(["experiment=mine", "solver=tight", "optimizer=heavy"], None, Library([conf]))
+    config = compose(["experiment=mine", "solver=tight", "optimizer=heavy"], Loader([conf]))
     (tmp_path / "config.yaml").write_text(to_yaml(config))
     shutil.rmtree(conf)
     assert stored_config(tmp_path, []) == config

@@ -106,7 +106,7 @@ def test_launcher_stops_the_others_when_one_fails(ending, message, monkeypatch):
     monkeypatch.setattr(subprocess, "Popen", stand_in)
     monkeypatch.setattr(_launch, "_GRACE_SECONDS", 0)
     with pytest.raises(ChildProcessError, match=message):
-        _launch.launch(["train"], 2, 1)
+        _launch.launch(["train"], 2, 1, ["train"])
     assert started[0].returncode == -signal.SIGKILL
 
 

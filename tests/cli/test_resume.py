@@ -7,8 +7,9 @@ import pytest
 from omegaconf import OmegaConf
 
 from lpjax.cli import main
-from lpjax.cli._config._compose import compose, to_yaml
+from lpjax.cli._config._compose import compose
 from lpjax.cli._config._stored import stored_config
+from lpjax.cli._config._tree import to_yaml
 from lpjax.training import load_params
 
 # As the first release wrote it, without the keys that came later.

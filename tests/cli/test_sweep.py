@@ -1,8 +1,8 @@
 import jax
 import pytest
+from lpjax.cli._config._library import Library
 
 from lpjax.cli import _sweep, main
-from lpjax.cli._config._library import Library
 
 TINY = ["solver=serial", "model.depth=2", "model.width=2", "train.steps=2", "train.progress=false"]
 

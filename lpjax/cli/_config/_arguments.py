@@ -1,98 +1,59 @@
-"""Reading the command line of the commands that take `key=value`."""
+"""The arguments of the commands that take `key=value`."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException
 
-from lpjax.cli._suggest import did_you_mean
+from lpjax.cli._parser import Parser
 
-ALLOW_CODE, MULTIRUN, HELP = "--allow-code", "--multirun", "--help"
-_CONFIG_DIR = "--config-dir"
-_SHORT = {"-m": MULTIRUN, "-h": HELP, "-cd": _CONFIG_DIR}
+ALLOW_CODE = "--allow-code"
 # Their values are taken as they are, without Hydra's grammar.
 _FREE_TEXT = ("out", "coordinator", "data.path", "data.label", "data.labels_path")
 
 
-class CommandLine(NamedTuple):
-    arguments: list[str]
-    folders: list[Path]
-    flags: set[str]
+def parser_of(command: str) -> Parser:
+    """A parser of what `train` and `resume` both take."""
+    parser = Parser(prog=f"lpjax {command}", add_help=False, allow_abbrev=False)
+    parser.add_argument("arguments", nargs="*")
+    parser.add_argument("--help", "-h", action="store_true")
+    parser.add_argument("--config-dir", "-cd", dest="folders", action="append", default=[])
+    return parser
 
 
-def split(argv: list[str], *flags: str) -> CommandLine:
-    """Set the config folders and the given flags apart from the `key=value` arguments."""
-    line, words = CommandLine([], [], set()), iter(argv)
-    for word in words:
-        name, equals, value = word.partition("=")
-        name = _SHORT.get(name, name)
-        if not word.startswith("-"):
-            line.arguments.append(word)
-        elif name == _CONFIG_DIR:
-            folder = value if equals else next(words, "")
-            if not folder or not Path(folder).expanduser().is_dir():
-                raise ValueError(f"{_CONFIG_DIR} must name a folder that exists, got {folder!r}.")
-            line.folders.append(Path(folder).expanduser().resolve())
-        elif name in flags and not equals:
-            line.flags.add(name)
-        else:
-            hint = did_you_mean(name, [*flags, _CONFIG_DIR]) + " Keys are set as key=value."
-            raise ValueError(f"Unknown option {word!r}.{hint}")
-    return line
+def existing(folders: Sequence[str]) -> list[Path]:
+    for folder in folders:
+        if not folder or not Path(folder).expanduser().is_dir():
+            raise ValueError(f"--config-dir must name a folder that exists, got {folder!r}.")
+    return [Path(folder).expanduser().resolve() for folder in folders]
 
 
-def key_of(argument: str) -> str:
-    """The key that a command-line argument sets, or with "~" takes back."""
-    # The schema says which keys there are, so Hydra's "+" makes no difference.
-    match = re.fullmatch(r"\+{0,2}(\w[\w.]*)=.*|~(\w[\w.]*)", argument, re.DOTALL)
-    if match is None:
+def parse(argument: str, *, sweeping: bool = False) -> Override:
+    """One argument by Hydra's grammar, except that paths and column names need no quotes."""
+    left, equals, text = argument.partition("=")
+    if not equals and not left.startswith("~"):
         raise ValueError(f"Expected key=value, got {argument!r}. See `lpjax train --help`.")
-    return match[1] or match[2]
-
-
-def value_of(argument: str) -> Any:
-    """The one value that an argument gives, by Hydra's grammar."""
-    key, text = key_of(argument), argument.partition("=")[2]
-    if key in _FREE_TEXT and not re.fullmatch(r"null|'.*'|\".*\"", text):
-        text = QuotedString(text, Quote.single).with_quotes()
-    override = parse(f"{key}={text}")
-    if override.is_sweep_override():
+    parser, key = OverridesParser.create(), left.lstrip("+")
+    try:
+        (override,) = parser.parse_overrides([argument])
+    except HydraException as error:
+        if key not in _FREE_TEXT:
+            raise ValueError(f"Cannot read the value in {argument!r}.") from error
+        override = None
+    is_sweep = override is not None and override.is_sweep_override()
+    is_text = key in _FREE_TEXT and not (sweeping and is_sweep and key != "out")
+    if override is None or (is_text and not re.fullmatch(r"null|'.*'|\".*\"", text)):
+        return parser.parse_overrides([f"{key}={quoted(text)}"])[0]
+    if is_sweep and not sweeping:
         raise ValueError(
-            f"{argument} gives several values. To sweep over them, use `lpjax train {MULTIRUN}`; "
+            f"{argument} gives several values. To sweep over them, use `lpjax train --multirun`; "
             f"for a key that takes a list, write {key}=[a,b]."
         )
-    return override.value()
+    return override
 
 
-def sweep_of(argument: str) -> Override | None:
-    """The sweep that an argument stands for, if it is one."""
-    key = key_of(argument)
-    if key == "out" or argument.startswith("~"):
-        return None
-    try:
-        override = parse(argument.lstrip("+"))
-    except ValueError:
-        if key in _FREE_TEXT:
-            return None
-        raise
-    return override if override.is_sweep_override() else None
-
-
-def parse(text: str) -> Override:
-    try:
-        return OverridesParser.create().parse_overrides([text])[0]
-    except HydraException as error:
-        raise ValueError(f"Cannot read the value in {text!r}.") from error
-
-
-def flatten(tree: dict[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Each value of nested dictionaries, with its dotted key."""
-    for key, value in tree.items():
-        if isinstance(value, dict):
-            yield from flatten(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value
+def quoted(text: object) -> str:
+    return QuotedString(str(text), Quote.single).with_quotes()

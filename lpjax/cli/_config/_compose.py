@@ -1,195 +1,215 @@
-"""From config files and `key=value` arguments to a checked `Config`."""
+"""Hydra's config loader, with the rules by which lpjax's groups depend on each other."""
 
-import re
-from dataclasses import asdict, fields
+import copy
+import os
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, cast
 
-from omegaconf import OmegaConf
-from omegaconf.errors import OmegaConfBaseException
+from hydra import version
+from hydra._internal.config_loader_impl import ConfigLoaderImpl, get_overrides_dirname
+from hydra._internal.hydra import Hydra
+from hydra._internal.utils import create_config_search_path
+from hydra.core.config_search_path import SearchPathQuery
+from hydra.core.config_store import ConfigStore
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.types import Override
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf, open_dict
 
-from lpjax.cli._config._arguments import flatten, key_of, value_of
-from lpjax.cli._config._library import CHOSEN, Library
+from lpjax.cli._config._arguments import parse, quoted
 from lpjax.cli._config._schema import GROUPS, Config
-from lpjax.cli._suggest import did_you_mean, unknown_choice
+from lpjax.cli._config._targets import TARGET, literal
+from lpjax.cli._config._tree import Tree, checked, completed, merged, overridden
+from lpjax.cli._suggest import unknown_choice
 
-__all__ = ["as_tree", "choice_in", "choices", "compose", "key_of", "to_yaml"]
-
-# Below these keys are a `_target_` and its arguments, which only it can check.
-_OPEN = ("optimizer", "model.step", "model.init")
-# These run `solver=auto`. Their files hold settings of MGRIT, for commands that tune a solver.
-_AUTO_UNTIL_TUNED = ("gru",)
-
-
-def choices() -> dict[str, list[str]]:
-    """The names that each config group offers without a user's folder."""
-    return Library().choices()
+CHOSEN = ("experiment", *GROUPS, "optimizer")
+_OURS = Path(__file__).parents[1] / "configs"
+_FOLDER_KEYS = {"hydra.run.dir", "hydra.sweep.dir"}
 
 
-def compose(
-    arguments: list[str], values: dict[str, Any] | None = None, library: Library | None = None
-) -> Config:
-    """Apply command-line arguments to the experiment that they name, or raise ValueError.
+class Loader(ConfigLoaderImpl):
+    """Launchers take it to their workers, so every job is composed by the same rules."""
 
-    `values` take the experiment's place. They are plain data by dotted key, never interpolated.
-    """
-    library = library or Library()
-    chosen = {key_of(argument): name for argument in arguments if (name := choice_in(argument))}
-    is_tuned = any(key_of(a).split(".")[0] in ("solver", "adjoint") for a in arguments)
-    if chosen.get("experiment") in _AUTO_UNTIL_TUNED and not is_tuned:
-        chosen["solver"] = "auto"
-    files = library.read(chosen if values is None else {**chosen, "experiment": None})
-    settings = {"experiment": files.choices["experiment"], **files.settings}
-    settings |= {key: _literal(key, value) for key, value in (values or {}).items()}
-    kinds = _take_kinds(settings)
-    defaults = _defaults(kinds)
-    own = " or ".join(library.own_files(files.choices))
-    for key in settings:
-        _check_key(key, defaults, f" in {own}" if own else "")
-    for argument in arguments:
-        if not choice_in(argument):
-            _apply(argument, settings, defaults)
-    try:
-        return _typed(_resolved(defaults, settings), kinds)
-    except OmegaConfBaseException as error:
-        reason = str(error).splitlines()[0]
-        where = f"Bad value for {error.full_key}: " if error.full_key else ""
-        raise ValueError(where + reason) from error
+    def __init__(self, folders: Sequence[Path] = ()) -> None:
+        version.setbase("1.3")
+        for group, options in GROUPS.items():
+            for option in options:
+                ConfigStore.instance().store(option.name, {"name": option.name}, group=group)
+        path = create_config_search_path("pkg://lpjax.cli.configs")
+        for folder in folders:
+            path.prepend("command-line", f"file://{folder}", SearchPathQuery(provider="schema"))
+        super().__init__(path)
+        self.folders, self.app = folders, Hydra("lpjax", self)
+        self.sweep_folder: str | None = None  # For a sweep's own files.
+        self._read_before: dict[tuple[str | None, ...], tuple[DictConfig, Tree]] = {}
+        self._times: dict[Any, str] = {}
+        keys = Config.__dataclass_fields__.keys() - {"train", "multilevel"}
+        self._groups = {*self.list_groups("")} - keys | {*CHOSEN}
+
+    def load_configuration(
+        self,
+        config_name: str | None,
+        overrides: list[str],
+        run_mode: RunMode,
+        from_shell: bool = True,
+        validate_sweep_overrides: bool = True,
+    ) -> DictConfig:
+        parsed = [parse(each, sweeping=run_mode == RunMode.MULTIRUN) for each in overrides]
+        self.validate_sweep_overrides_legal(parsed, run_mode, from_shell)
+        keys = {each.key_or_group for each in parsed}
+        fixed = [each for each in parsed if not each.is_sweep_override()]
+        chosen, others, values = self.sort(fixed)
+        is_tuned = any(key.split(".")[0] in ("solver", "adjoint") for key in keys)
+        if chosen.get("experiment") == "gru" and not is_tuned:
+            chosen["solver"] = "auto"  # Its file holds settings for MGRIT.
+        config, tree = self.read(config_name, chosen, others)
+        if config_name is None:  # As for --hydra-help.
+            return config
+        tree = _with_own_model(tree, chosen, values)
+        is_plain = TARGET in tree["model"] and not is_tuned and "solver" not in tree
+        tree = merged({"solver": {"name": "auto" if is_plain else "mgrit"}}, tree)
+        if isinstance(tree.get("out"), str) and not keys & _FOLDER_KEYS:
+            tree["out"] = os.path.expanduser(tree["out"])
+            config.hydra.run.dir = config.hydra.sweep.dir = "${out}"
+        elif "out" in keys and keys & _FOLDER_KEYS:
+            raise ValueError(f"out and {min(keys & _FOLDER_KEYS)} both name the folder. Give one.")
+        if run_mode == RunMode.MULTIRUN and self.sweep_folder:
+            config.hydra.sweep.dir = literal(self.sweep_folder)
+        # Which keys there are may depend on a swept choice. Then only the jobs can tell.
+        is_settled = not any(o.is_sweep_override() and self._shapes(o) for o in parsed)
+        if is_settled:
+            files = self._own_files(config.hydra.runtime.choices)
+            where = f" in the command or in {' or '.join(map(str, files))}" if files else ""
+            tree = completed(tree, where)
+        tree = merged({"experiment": None, "out": Config.out, "seed": Config.seed}, tree)
+        with open_dict(config):
+            config.update(tree)
+        task = [each for each in parsed if not each.is_hydra_override()]
+        config.hydra.overrides.task = [self._line(each) for each in task]
+        naming = config.hydra.job.config.override_dirname
+        config.hydra.job.override_dirname = get_overrides_dirname(task, **naming)
+        OmegaConf.get_cache(config)["now"] = self._times  # One command has one time.
+        return config
+
+    def sort(self, parsed: list[Override]) -> tuple[dict[str, str], list[str], list[Override]]:
+        """Our groups' choices, the arguments that Hydra alone handles, and plain values."""
+        chosen, others, values = {}, [], []
+        for each in parsed:
+            key, is_dict = each.key_or_group, isinstance(each.value(), dict)
+            if key in CHOSEN and not is_dict and not each.package:
+                if each.is_delete() or each.value() == "":
+                    raise ValueError(f"{key} needs an option's name. See `lpjax train --help`.")
+                chosen[key] = str(each.value())
+            elif each.is_hydra_override() or (key.split("/")[0] in self._groups and not is_dict):
+                others.append(str(each.input_line))
+            else:
+                values.append(each)
+        return chosen, others, values
+
+    def read(
+        self, name: str | None, chosen: dict[str, str], others: Sequence[str] = ()
+    ) -> tuple[DictConfig, Tree]:
+        """Hydra's settings, and the values that the files set.
+
+        An experiment's keys for a group are lost if `chosen` replaces its option.
+        """
+        config, tree = self._read(name, chosen, others)
+        alone = {key: chosen[key] for key in chosen.keys() & {"experiment"}}
+        now, meant = _choices(config), _choices(self._read(name, alone, others)[0])
+        replaced = {group for group in CHOSEN if now[group] != meant[group]}
+        if now["adjoint"] is None and "solver" in replaced:
+            replaced.add("adjoint")
+        if replaced:
+            bare = self.options({group: now[group] for group in replaced if now[group]})
+            tree = {key: value for key, value in tree.items() if key not in replaced} | bare
+        return copy.deepcopy(config), merged(tree, {"experiment": now["experiment"]})
+
+    def options(self, chosen: dict[str, str]) -> Tree:
+        """The values that these options' own files set."""
+        tree = self._read("train", chosen, ["~experiment"])[1]
+        return {group: tree.get(group, {}) for group in chosen}
+
+    def get_group_options(self, group_name: str, *arguments: Any, **keywords: Any) -> list[str]:
+        """Ours come first, in their own order, which numbers the jobs of a `glob`."""
+        found = super().get_group_options(group_name, *arguments, **keywords)
+        ours = [option.name for option in GROUPS.get(group_name, ()) if option.name in found]
+        return [*dict.fromkeys([*ours, *found])]
+
+    def _read(
+        self, name: str | None, chosen: dict[str, str], others: Sequence[str]
+    ) -> tuple[DictConfig, Tree]:
+        lines = [*(f"{group}={quoted(option)}" for group, option in chosen.items()), *others]
+        if (name, *lines) in self._read_before:
+            return self._read_before[name, *lines]
+        for group, option in chosen.items():
+            if option not in (known := self.get_group_options(group)) and "/" not in option:
+                if known:
+                    raise unknown_choice(group, option, known)
+                raise ValueError(
+                    f"{group}={option} needs {group}/{option}.yaml in a --config-dir. Without one, "
+                    f"write optimizer._target_=optax.{option}."
+                )
+        try:
+            with warnings.catch_warnings(action="ignore"):  # Of a name that is refused below.
+                config = super().load_configuration(name, lines, RunMode.RUN)
+        except Exception as error:  # Hydra, OmegaConf and the YAML parser each have their own.
+            reason = f"{error} {error.__cause__ or ''}".split("Config search path")[0]
+            raise ValueError(f"Cannot read the config: {' '.join(reason.split())}") from error
+        choices, tree = _choices(config), cast(Tree, OmegaConf.to_container(config))
+        for path in self._own_files(choices):
+            group, option = path.parent.name, path.stem
+            names = [each.name for each in GROUPS.get(group, ())]
+            if option in names or (_OURS / group / path.name).exists():
+                raise ValueError(
+                    f"{path} has the name of one of lpjax's own. Rename it, and build on that one "
+                    f"with `defaults: [{option}]`."
+                )
+        if isinstance(tree.get("experiment"), dict):
+            file = f"experiment/{choices['experiment']}.yaml"
+            raise ValueError(f"{file} must begin with `# @package _global_`.")
+        if name and choices["data"] is None:
+            raise ValueError(f"The config {name} must begin with `defaults: [train, _self_]`.")
+        del tree["hydra"]
+        self._read_before[name, *lines] = OmegaConf.masked_copy(config, "hydra"), merged({}, tree)
+        return self._read_before[name, *lines]
+
+    def _own_files(self, choices: Any) -> list[Path]:
+        names = [f"{group}/{choices.get(group)}.yaml" for group in CHOSEN]
+        return [path for at in self.folders for name in names if (path := at / name).exists()]
+
+    def _shapes(self, override: Override) -> bool:
+        return override.key_or_group.split("/")[0] in (*self._groups, f"model.{TARGET}")
+
+    def _line(self, override: Override) -> str:
+        """Without a needless "+", so that a sweeper sees each key under one name."""
+        is_theirs = override.key_or_group.split("/")[0] in self._groups - {*CHOSEN}
+        return str(override.input_line).lstrip("" if is_theirs or override.package else "+")
 
 
-def choice_in(argument: str) -> str | None:
-    """The option that an argument chooses, if its key is a group's."""
-    key, text = key_of(argument), argument.partition("=")[2]
-    if key not in CHOSEN or (key == "optimizer" and text.startswith("{")):
-        return None
-    if not text:
-        raise ValueError(f"{key} needs the name of an option. See `lpjax train --help`.")
-    return value if isinstance(value := value_of(argument), str) else text
+def compose(arguments: list[str], loader: Loader | None = None, name: str = "train") -> Config:
+    """The checked config of a single run."""
+    config = (loader or Loader()).load_configuration(name, arguments, RunMode.RUN)
+    HydraConfig.instance().set_config(config)
+    return checked(config)
 
 
-def as_tree(config: Config) -> dict[str, Any]:
-    """Every key's value, with the name of each group's choice."""
-    tree = asdict(config)
-    for group in GROUPS:
-        tree[group] = {"name": getattr(config, group).name, **tree[group]}
-    tree["optimizer"].update(tree["optimizer"].pop("options"))
-    return tree
+def _choices(config: DictConfig) -> dict[str, Any]:
+    choices = {group: config.hydra.runtime.choices.get(group) for group in CHOSEN}
+    return choices | {"solver": choices["solver"] or "mgrit"}
 
 
-def to_yaml(config: Config) -> str:
-    return OmegaConf.to_yaml(as_tree(config))
-
-
-def _take_kinds(settings: dict[str, Any]) -> dict[str, Any]:
-    """Each group's dataclass, by the `name` among its keys."""
-    kinds: dict[str, Any] = {}
-    for group, options in GROUPS.items():
-        known = {option.name: option for option in options}
-        if group in settings:
+def _with_own_model(tree: Tree, chosen: dict[str, str], values: list[Override]) -> Tree:
+    """Apply `values`. A `model._target_` among them takes the place of a built-in model."""
+    result = overridden(tree, values)
+    if not isinstance(result.get("model"), dict) or TARGET not in result["model"]:
+        return {"model": {}} | result
+    if TARGET not in tree.get("model", {}):
+        if chosen.get("model", "own") != "own":
             raise ValueError(
-                f"A file chooses a {group} in its defaults list: `- override /{group}: NAME`."
+                f"model.{TARGET} is a whole network, so model={chosen['model']} would have no "
+                f"effect. Your own step goes in model.step.{TARGET}, with model=custom."
             )
-        name = settings.pop(f"{group}.name", kinds["solver"].name if group == "adjoint" else None)
-        if name is None:
-            raise ValueError(
-                f"The {group}'s file must say what it builds on, as in "
-                f"`defaults: [{options[0].name}]`. Choose from {', '.join(known)}."
-            )
-        if str(name) not in known:
-            raise unknown_choice(group, str(name), known)
-        kinds[group] = known[name]
-    return kinds
-
-
-def _schema(kinds: dict[str, Any]) -> Any:
-    schema = OmegaConf.structured(Config)
-    for group, kind in kinds.items():
-        schema[group] = OmegaConf.structured(kind)
-    return schema
-
-
-def _defaults(kinds: dict[str, Any]) -> dict[str, Any]:
-    defaults = dict(flatten(cast(dict, OmegaConf.to_container(_schema(kinds)))))
-    for field in fields(kinds["adjoint"]):
-        if f"solver.{field.name}" in defaults:  # It follows the solver's until it is set.
-            defaults[f"adjoint.{field.name}"] = f"${{solver.{field.name}}}"
-    return defaults
-
-
-def _apply(argument: str, settings: dict[str, Any], defaults: dict[str, Any]) -> None:
-    key = key_of(argument)
-    if argument.startswith("~"):
-        if not _remove(settings, key):
-            raise ValueError(f"{argument} has nothing to take back: no config sets {key}.")
-        return
-    for name, value in flatten({key: value_of(argument)}):
-        _check_key(name, defaults, "")
-        _remove(settings, name)
-        settings[name] = value
-
-
-def _remove(settings: dict[str, Any], key: str) -> bool:
-    below = [name for name in settings if f"{name}.".startswith(f"{key}.")]
-    for name in below:
-        del settings[name]
-    return bool(below)
-
-
-def _check_key(key: str, defaults: dict[str, Any], where: str) -> None:
-    roots = [root for root in _OPEN if root in defaults or root == "optimizer"]
-    if key in defaults or any(key.startswith(f"{root}.") for root in roots):
-        return
-    group, _, rest = key.partition(".")
-    owners = [
-        f"{group}={option.name}"
-        for option in GROUPS.get(group, ())
-        if rest.split(".")[0] in {field.name for field in fields(option)}
-    ]
-    if any(key.startswith(f"{known}.") for known in defaults):
-        hint = f" {key.rpartition('.')[0]} has no keys of its own."
-    elif owners:
-        hint = f" It belongs to {' or '.join(owners)}."
-    elif rest == "_target_" and group == "model":
-        hint = " Your own step goes in model.step._target_, with model=custom."
-    else:
-        hint = did_you_mean(key, [*defaults, *GROUPS])
-    hint = hint or " Add --help to the command to see the keys that it takes."
-    raise ValueError(f"Unknown key {key!r}{where}.{hint}")
-
-
-def _resolved(defaults: dict[str, Any], settings: dict[str, Any]) -> dict[str, Any]:
-    tree: dict[str, Any] = {}
-    for key, value in [*defaults.items(), *settings.items()]:
-        *path, last = key.split(".")
-        node = tree
-        for name in path:
-            if not isinstance(node.get(name), dict):
-                node[name] = {}
-            node = node[name]
-        node[last] = value
-    resolved = OmegaConf.to_container(OmegaConf.create(tree), resolve=True, throw_on_missing=True)
-    return _literal("the config", resolved)
-
-
-def _typed(tree: dict[str, Any], kinds: dict[str, Any]) -> Config:
-    schema = _schema(kinds)
-    optimizer = tree["optimizer"]
-    extra = [key for key in optimizer if key == "options" or key not in schema.optimizer]
-    optimizer["options"] = {key: optimizer.pop(key) for key in extra}
-    for key, value in tree.items():
-        for name, item in value.items() if isinstance(value, dict) else ():
-            schema[key][name] = item
-        if not isinstance(value, dict):
-            schema[key] = value
-    return cast(Config, OmegaConf.to_object(schema))
-
-
-def _literal(key: str, value: Any) -> Any:
-    if isinstance(value, str):  # A backslash disarms "${", once those before it are doubled.
-        return re.sub(r"(\\*)\$\{", lambda match: 2 * match[1] + "\\${", value)
-    if isinstance(value, list):
-        return [_literal(key, item) for item in value]
-    if isinstance(value, dict):
-        return {name: _literal(key, item) for name, item in value.items()}
-    if value is None or isinstance(value, int | float):
-        return value
-    raise ValueError(f"Bad value for {key}: expected a number, a text or a list, got {value!r}.")
+        result = overridden(tree | {"model": {}}, values)
+    return merged(result, {"model.name": "own"})

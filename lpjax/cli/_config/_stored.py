@@ -1,23 +1,22 @@
-"""The config of an earlier run, read as plain data."""
+"""The config of an earlier run, read as plain data. Hydra never sees it."""
 
-import operator
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
+from hydra.core.override_parser.types import Override
 from omegaconf import OmegaConf
 
-from lpjax.cli._config._arguments import ALLOW_CODE, flatten, key_of, split
-from lpjax.cli._config._compose import as_tree, choice_in, compose
-from lpjax.cli._config._library import Library
+from lpjax.cli._config._arguments import ALLOW_CODE, existing, parse, parser_of
+from lpjax.cli._config._compose import Loader
 from lpjax.cli._config._schema import GROUPS, Config
-from lpjax.cli._config._targets import HARMLESS, import_from, targets
+from lpjax.cli._config._targets import HARMLESS, import_from, literal, targets
+from lpjax.cli._config._tree import Tree, as_tree, checked, completed, flatten, merged, overridden
 
+PENDING = "pending.yaml"  # The config of a run that has not made its first step.
 # These say how the processes of one launch find each other, so the next launch says it anew.
-_LAUNCH = ("coordinator", "process_id", "cluster")
-_CHOICES = ("experiment", "data", "model")
-_FIXED = ("model", "multilevel", "seed")
-_SIZES = ("devices", "data_parallel")
+_LAUNCH = {"coordinator", "process_id", "cluster"}
+_FIXED = ("experiment", "out", "seed", "data.name", "model", "multilevel")
 
 
 def stored_config(folder: Path, arguments: list[str]) -> Config:
@@ -25,27 +24,27 @@ def stored_config(folder: Path, arguments: list[str]) -> Config:
 
     The arguments may also hold `--config-dir DIR` and `--allow-code`.
     """
-    arguments, folders, flags = split(arguments, ALLOW_CODE)
-    path, library = folder / "config.yaml", Library(folders)
-    values = read_values(path)
+    parser = parser_of("resume")
+    parser.add_argument(ALLOW_CODE, action="store_true")
+    line, path = parser.parse_mixed(arguments), folder / "config.yaml"
+    if not path.exists() and (folder / PENDING).exists():
+        path = folder / PENDING
+    stored, loader = _read(path), Loader(existing(line.folders))
     try:
-        original = _compose(values, [], library)
+        original = _changed(stored, [], loader)
     except ValueError as error:
         raise ValueError(f"Cannot use {path}: {error}") from error
-    if ALLOW_CODE not in flags and (code := own_code(original)):
+    if not line.allow_code and (code := own_code(original)):
         raise ValueError(
             f"{path} names code to import and run: {', '.join(code)}. "
             f"If you trust the file, add {ALLOW_CODE}."
         )
-    import_from(folders)
-    keys = {key_of(argument) for argument in arguments}
-    for key in sorted(keys):
-        if key == "out" or (key in _CHOICES and not _repeats(key, arguments, values)):
-            raise _refusal(key)
-    config = _compose(values, arguments, library) if arguments else original
-    for key in sorted(keys):
-        if key.split(".")[0] in _FIXED and _value(config, key) != _value(original, key):
-            raise _refusal(key)
+    import_from(loader.folders)
+    config = _changed(stored, [*map(parse, line.arguments)], loader) if line.arguments else original
+    before, after = (dict(flatten(as_tree(each))) for each in (original, config))
+    for key in after | before:
+        if before.get(key) != after.get(key) and f"{key}.".startswith(_FIXED):
+            raise _refusal(key.removesuffix(".name"))
     return config
 
 
@@ -60,66 +59,50 @@ def own_code(config: Config) -> list[str]:
 
 def read_values(path: Path) -> dict[str, Any]:
     """Every value by its dotted key; a group's own key holds the name of its option."""
+    names = {f"{group}.name": group for group in GROUPS}
+    return {names.get(key, key): value for key, value in flatten(_read(path))}
+
+
+def _read(path: Path) -> Tree:
     if not path.is_file():
         raise FileNotFoundError(
-            f"{path.parent} has no {path.name}, so it is no run of lpjax train."
+            f"{path.parent} has no {path.name}, so it is no run of lpjax train. If one was stopped "
+            "as it started, give the same lpjax train command again."
         )
     try:
-        tree = OmegaConf.to_container(OmegaConf.load(path), resolve=False)
+        tree = merged({}, OmegaConf.to_container(OmegaConf.load(path), resolve=False))
     except OSError:
         raise
     except Exception as error:  # The YAML parser has errors of its own.
         raise ValueError(f"Cannot read {path}: {str(error).splitlines()[0]}") from error
-    names = {f"{group}.name": group for group in GROUPS}
-    values = {names.get(k, k): v for k, v in flatten(tree if isinstance(tree, dict) else {})}
-    known = {field.name for field in fields(Config)}
-    if stray := [key for key in values if key.split(".")[0] not in known]:
+    values, known = dict(flatten(tree if isinstance(tree, dict) else {})), fields(Config)
+    if stray := [key for key in values if key.split(".")[0] not in (each.name for each in known)]:
         raise ValueError(f"{path} is not a config of lpjax train: it has the key {stray[0]!r}.")
-    if missing := [key for key in ("experiment", *GROUPS) if not isinstance(values.get(key), str)]:
-        raise ValueError(f"{path} is not a config of lpjax train: it names no {missing[0]}.")
-    return values
+    for key in ("experiment", *(f"{group}.name" for group in GROUPS)):
+        if not isinstance(values.get(key), str):
+            raise ValueError(f"{path} is not a config of lpjax train: it names no {key}.")
+    return tree
 
 
-def _compose(stored: dict[str, Any], arguments: list[str], library: Library) -> Config:
-    given_by_user = {key_of(argument) for argument in arguments}
-    arguments = [*_mirrored(stored, arguments), *arguments]
-    given = {key_of(argument) for argument in arguments}
-    dropped = {*_LAUNCH}
+def _changed(stored: Tree, overrides: list[Override], loader: Loader) -> Config:
+    chosen, others, values = loader.sort(overrides)
+    if others:
+        raise ValueError(f"{others[0]} would have no effect on a stored run.")
+    if chosen.pop("experiment", stored["experiment"]) != stored["experiment"]:
+        raise _refusal("experiment")
+    given = {each.key_or_group for each in values}
+    tree = literal({key: value for key, value in stored.items() if key not in _LAUNCH})
     was_local = all(stored.get(key) is None for key in _LAUNCH)
-    if not was_local or given & {*_LAUNCH, *_SIZES}:
-        dropped.add("processes")
-    chosen = {key_of(argument) for argument in arguments if choice_in(argument)}
-    switched = {group for group in chosen if not _repeats(group, arguments, stored)}
-    values = {
-        f"{key}.name" if key in GROUPS else key: value
-        for key, value in stored.items()
-        if key not in dropped and key.split(".")[0] not in switched
-    }
-    changes = [a for a in arguments if not choice_in(a) or key_of(a) in switched]
-    if "adjoint" in switched and "adjoint" not in given_by_user:
-        changes = [a for a in changes if key_of(a) != "adjoint"]  # It follows by itself.
-    return compose(changes, values, library)
-
-
-def _mirrored(stored: dict[str, Any], arguments: list[str]) -> list[str]:
-    """What the adjoint had in common with the solver goes on following it."""
-    given = {key_of(argument): argument.lstrip("+") for argument in arguments}
-    if "adjoint" in given or stored["adjoint"] != stored["solver"]:
-        return []
-    twins = {key: key.replace("solver", "adjoint", 1) for key in given if key.startswith("solver")}
-    return [
-        given[key].replace(key, twin, 1)
-        for key, twin in twins.items()
-        if twin not in given and stored.get(twin) == stored.get(key)
-    ]
-
-
-def _repeats(key: str, arguments: list[str], stored: dict[str, Any]) -> bool:
-    return all(a.lstrip("+") == f"{key}={stored.get(key)}" for a in arguments if key_of(a) == key)
-
-
-def _value(config: Config, key: str) -> Any:
-    return operator.attrgetter(".".join(key.split(".")[:2]))(config)
+    if not was_local or given & {*_LAUNCH, "devices", "data_parallel"}:
+        tree.pop("processes", None)
+    switched = {key: name for key, name in chosen.items() if name != tree.get(key, {}).get("name")}
+    solver, adjoint = tree["solver"], tree["adjoint"]
+    if "adjoint" not in chosen and adjoint["name"] == solver["name"]:
+        # What it had in common with the solver goes on following it.
+        own = {k: v for k, v in adjoint.items() if v != solver.get(k) or f"adjoint.{k}" in given}
+        tree["adjoint"] = {} if "solver" in switched else own
+    tree |= loader.options(switched) if switched else {}
+    return checked(OmegaConf.create(completed(overridden(tree, values))))
 
 
 def _refusal(key: str) -> ValueError:

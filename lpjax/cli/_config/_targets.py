@@ -1,17 +1,20 @@
-"""Turning `_target_` nodes into the objects that they name."""
+"""Objects from `_target_` nodes, by Hydra's `instantiate`, with messages that name the key."""
 
-import functools
+import contextlib
 import inspect
-import pkgutil
+import re
 import sys
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
+
+import hydra.utils
+from hydra.errors import InstantiationException
 
 from lpjax.cli._suggest import did_you_mean
 
 TARGET = "_target_"
-_SPECIAL = (TARGET, "_args_", "_partial_")
+_SPECIAL = (TARGET, "_args_", "_partial_", "_convert_", "_recursive_")
 _OPTAX = """
     adabelief adadelta adafactor adagrad adam adamax adamaxw adamw adan amsgrad fromage lamb lars
     lion nadam nadamw novograd radam rmsprop sgd sign_sgd sm3 yogi
@@ -36,68 +39,90 @@ def targets(node: Any, key: str = "") -> Iterator[tuple[str, str]]:
             yield from [(below, str(item))] if name == TARGET else targets(item, below)
 
 
-def locate(key: str, node: Any) -> Any:
-    """Import what the node at `key` names."""
+def literal(value: Any) -> Any:
+    """Plain data in a form in which OmegaConf interpolates nothing."""
+    if isinstance(value, str):  # A backslash disarms "${", once those before it are doubled.
+        return re.sub(r"(\\*)\$\{", lambda match: 2 * match[1] + "\\${", value)
+    if isinstance(value, list):
+        return [*map(literal, value)]
+    if isinstance(value, dict):
+        return {name: literal(item) for name, item in value.items()}
+    if value is None or isinstance(value, int | float):
+        return value
+    raise ValueError(f"Expected a number, a text or a list, got {value!r}.")
+
+
+def locate(key: str, node: Any, siblings: Collection[str] = ()) -> Any:
+    """Import the node's target, and check its keys. `siblings` serve as suggestions."""
     name = node.get(TARGET) if isinstance(node, dict) else None
     if not isinstance(name, str):
         raise ValueError(f"{key} needs {key}.{TARGET}=MODULE.NAME, got {node!r}.")
-    if name not in HARMLESS:
-        import_from([Path.cwd()])
     try:
-        return pkgutil.resolve_name(name)
+        target = _import(name.replace(":", "."))
     except Exception as error:  # A user's module may fail in any way.
-        module, _, last = name.rpartition(".")
+        cause, (module, _, last) = error.__cause__ or error, name.rpartition(".")
         hint = did_you_mean(last, dir(sys.modules[module])) if module in sys.modules else ""
         raise ValueError(
-            f"Cannot import {key}.{TARGET}={name}: {type(error).__name__}: {error}."
+            f"Cannot import {key}.{TARGET}={name}: {type(cause).__name__}: {cause}."
             + (hint or " Modules are looked for in the working directory and in --config-dir.")
         ) from error
+    taken = parameters(target)
+    if taken and not any(each.kind is each.VAR_KEYWORD for each in taken.values()):
+        for given in (each for each in node if each not in (*taken, *_SPECIAL)):
+            hint = did_you_mean(f"{key}.{given}", [f"{key}.{k}" for k in (*taken, *siblings)])
+            raise ValueError(f"Unknown key '{key}.{given}'.{hint} {name} takes {', '.join(taken)}.")
+    return target
+
+
+def parameters(target: Any) -> Mapping[str, inspect.Parameter]:
+    try:
+        return inspect.signature(target).parameters
+    except (TypeError, ValueError):
+        return {}
 
 
 def bind(key: str, node: Any, siblings: Collection[str] = ()) -> Any:
-    """The node's target, with its other keys as arguments. `siblings` serve as suggestions."""
-    target = locate(key, node)
-    check_arguments(key, node, target, siblings)
-    arguments = instantiate(key, node.get("_args_", []))
-    keywords = {k: instantiate(f"{key}.{k}", v) for k, v in node.items() if k not in _SPECIAL}
-    if not (arguments or keywords):
+    """The node's target, with its other keys as arguments."""
+    target = locate(key, node, siblings)
+    if node.keys() <= {TARGET, "_partial_"}:
         return target
-    if not callable(target):
-        raise ValueError(f"{key}.{TARGET}={node[TARGET]} cannot be called, so it takes no keys.")
-    return functools.partial(target, *arguments, **keywords)
-
-
-def check_arguments(key: str, node: dict[str, Any], target: Any, siblings: Collection[str]) -> None:
-    try:
-        parameters = inspect.signature(target).parameters
-    except (TypeError, ValueError):
-        return
-    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
-        return
-    for name in node:
-        if name not in (*parameters, *_SPECIAL):
-            hint = did_you_mean(
-                f"{key}.{name}", [f"{key}.{k}" for k in {*parameters, *siblings, TARGET}]
-            )
-            raise ValueError(
-                f"Unknown key '{key}.{name}'.{hint} {node[TARGET]} takes {', '.join(parameters)}."
-            )
-
-
-def call(key: str, function: Any, **keywords: Any) -> Any:
-    try:
-        return function(**keywords)
-    except Exception as error:
-        raise ValueError(f"Cannot build {key}: {type(error).__name__}: {error}") from error
+    return instantiate(key, node | {"_partial_": True})
 
 
 def instantiate(key: str, node: Any) -> Any:
-    """As Hydra's own, but nothing is interpolated again, and lists become hashable tuples."""
+    with building(key):
+        return hydra.utils.instantiate(_prepared(key, node), _convert_=node.get("_convert_", "all"))
+
+
+@contextlib.contextmanager
+def building(key: str) -> Iterator[None]:
+    """A user's code may fail in any way."""
+    try:
+        yield
+    except Exception as error:
+        cause = error.__cause__ if isinstance(error, InstantiationException) else None
+        reason = " ".join(str(cause or error).split())
+        raise ValueError(
+            f"Cannot build {key}: {type(cause or error).__name__}: {reason}"
+        ) from error
+
+
+def _import(name: str) -> Any:
+    if name not in HARMLESS:
+        import_from([Path.cwd()])
+    return hydra.utils._locate(name)  # `get_object` would also log the error.
+
+
+def _prepared(key: str, node: Any) -> Any:
+    """Lists become tuples, since a model must be hashable."""
     if isinstance(node, list):
-        return tuple(instantiate(key, item) for item in node)
-    if not isinstance(node, dict):
-        return node
-    if TARGET not in node:
-        return {name: instantiate(f"{key}.{name}", item) for name, item in node.items()}
-    function = bind(key, node)
-    return function if node.get("_partial_") else call(key, function)
+        items = [_prepared(f"{key}.{number}", item) for number, item in enumerate(node)]
+        return items if key.endswith("._args_") else {TARGET: "builtins.tuple", "_args_": [items]}
+    if isinstance(node, dict):
+        if TARGET in node:
+            locate(key, node)
+            node = node | {TARGET: node[TARGET].replace(":", ".")}
+        return {name: _prepared(f"{key}.{name}", item) for name, item in node.items()}
+    if isinstance(node, str) and "${" in node:  # Hydra would resolve it, even if it is escaped.
+        raise ValueError(f"{key} holds the text {node!r}, but an argument cannot hold '${{'.")
+    return node

@@ -12,7 +12,7 @@ from lpjax.cli._config._schema._training import OptimizerConfig
 
 GROUPS: dict[str, tuple[Any, ...]] = {
     "data": _data.OPTIONS,
-    "model": (*_models.OPTIONS, _custom.CustomConfig),
+    "model": (*_models.OPTIONS, _custom.CustomConfig, _custom.OwnConfig),
     "solver": _solvers.OPTIONS,
     "adjoint": _solvers.OPTIONS,
 }

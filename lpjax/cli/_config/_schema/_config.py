@@ -6,6 +6,7 @@ from typing import Any
 from omegaconf import MISSING
 
 from lpjax._checks import check_choice, check_count
+from lpjax.cli._config._schema._custom import OwnConfig
 from lpjax.cli._config._schema._multilevel import MultilevelConfig
 from lpjax.cli._config._schema._training import OptimizerConfig, TrainConfig
 from lpjax.cli._mesh import MOST_DEVICES
@@ -45,6 +46,8 @@ class Config:
                 f"data_parallel must be from 1 to {MOST_DEVICES // self.devices} with "
                 f"devices={self.devices}, got {self.data_parallel}."
             )
+        if isinstance(self.model, OwnConfig):
+            self.model.seed = self.seed
         self._check_processes()
         self.multilevel.depths(self.model)
 

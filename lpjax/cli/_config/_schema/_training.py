@@ -10,15 +10,7 @@ import numpy as np
 import optax
 
 from lpjax._checks import check_count
-from lpjax.cli._config._targets import (
-    HARMLESS,
-    TARGET,
-    bind,
-    call,
-    check_arguments,
-    instantiate,
-    locate,
-)
+from lpjax.cli._config._targets import HARMLESS, TARGET, bind, building, instantiate, locate
 
 MOST_STEPS = 10**9  # Optax counts in 32 bits, and MG/Opt makes two updates in a step.
 _OWN_KEYS = ("learning_rate", "warmup", "clip_norm")
@@ -43,12 +35,13 @@ class OptimizerConfig:
         if not 0 <= self.warmup < 1:
             raise ValueError(f"optimizer.warmup must be at least 0 and below 1, got {self.warmup}.")
         if self._target_ in HARMLESS:  # Any other is imported only when it is built.
-            node = {TARGET: self._target_, **self.options}
-            check_arguments("optimizer", node, locate("optimizer", node), _OWN_KEYS)
+            locate("optimizer", {TARGET: self._target_, **self.options}, _OWN_KEYS)
 
     def build(self, steps: int) -> optax.GradientTransformation:
         factory = bind("optimizer", {TARGET: self._target_, **self.options}, _OWN_KEYS)
-        optimizer = call("optimizer", factory, learning_rate=self._schedule(steps))
+        schedule = self._schedule(steps)
+        with building("optimizer"):
+            optimizer = factory(learning_rate=schedule)
         if not isinstance(optimizer, optax.GradientTransformation):
             raise ValueError(f"optimizer.{TARGET}={self._target_} gives no optax optimiser.")
         # Without clipping the state keeps its form, so a run can resume either way.
