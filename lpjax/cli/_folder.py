@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import platform
 from collections.abc import Iterator
 from datetime import UTC, datetime
@@ -18,13 +19,16 @@ from lpjax.cli._tensorboard import Board
 from lpjax.training import Record, Run
 from lpjax.training.internal import is_leader, write_whole
 
-_LAUNCHES = "launches.jsonl"
+_LAUNCHES, _SWEEP = "launches.jsonl", "multirun.yaml"
 _PACKAGES = ("lpjax", "jax", "jaxlib", "optax", "flax", "numpy")
 
 
 def check_free(folder: str | Path) -> None:
     """Raise unless a new run may take `folder`. One that never made a step gives way."""
-    if _holds_a_run(Path(folder)) or not Path(folder, PENDING).exists():
+    folder = Path(folder)
+    files = (path.name for path in folder.rglob("*") if not path.is_dir())
+    is_unused = (folder / PENDING).exists() or all(name in (PENDING, _SWEEP) for name in files)
+    if not (folder.is_dir() and is_unused) or _holds_a_run(folder):
         Run(folder)
 
 
@@ -50,6 +54,8 @@ def no_empty_folder(folder: str | Path) -> Iterator[None]:
         yield
     finally:
         with contextlib.suppress(OSError):
+            if os.listdir(path) == [_SWEEP]:
+                (path / _SWEEP).unlink()
             for each in new:
                 each.rmdir()
 

@@ -17,7 +17,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from lpjax.cli._compare import figure_of, read_run, table_of
 from lpjax.cli._config._arguments import parse
-from lpjax.cli._config._compose import Loader
+from lpjax.cli._config._compose import Loader, given
 from lpjax.cli._config._idle import idle_keys
 from lpjax.cli._config._schema import Config
 from lpjax.cli._config._tree import checked
@@ -44,25 +44,8 @@ def sweep(master: DictConfig, loader: Loader) -> int:
     hydra, task = master.hydra, Task(loader.folders)
     is_grid = hydra.sweeper._target_.endswith(".BasicSweeper")
     is_here = hydra.launcher._target_.endswith(".BasicLauncher")
-    arguments = [*hydra.overrides.hydra, *hydra.overrides.task]
-    jobs = foresee(master, loader, task, is_grid)
-    stamp = time.strftime("sweep-%Y%m%d-%H%M%S")
-    parents = [job.parent for job in jobs]
-    written: Any = OmegaConf.to_container(master)
-    folders = written["out"], written["hydra"]["sweep"]["dir"]
-    if len({*parents}) > 1 and folders == (Config.out, "${out}"):
-        parents = [Path("runs", stamp)]  # The default name holds the experiment, which varies.
-        arguments.append(f"out={parents[0]}")
-        jobs = [job._replace(folder=parents[0] / job.folder.name) for job in jobs]
-    home = parents[0]
-    if len({*parents}) > 1:
-        home = Path(os.path.commonpath(parents), stamp)
-        is_numbered = written["hydra"]["sweep"]["subdir"] == "${hydra.job.num}"
-        if is_grid and is_numbered and len({*parents}) == len(jobs):
-            arguments.append("hydra.sweep.subdir=''")
-            jobs = [job._replace(folder=job.parent) for job in jobs]
-    if is_grid and len({job.folder for job in jobs}) < len(jobs):
-        raise ValueError("hydra.sweep.subdir gives several jobs the same folder.")
+    jobs, home, extra = _place(foresee(master, loader, task, is_grid), master, is_grid)
+    arguments = [*given(hydra, "hydra"), *given(hydra, "task"), *extra]
     for folder in (home, *(job.folder for job in jobs)):
         check_free(folder)
     loader.sweep_folder = str(home)
@@ -91,7 +74,7 @@ def sweep(master: DictConfig, loader: Loader) -> int:
 def foresee(master: DictConfig, loader: Loader, task: Task, is_grid: bool) -> list[_Job]:
     """Each job of a grid; of a search, those with the lowest and the highest values."""
     params = master.hydra.sweeper.get("params") or {}
-    lines = [*(f"{key}={value}" for key, value in params.items()), *master.hydra.overrides.task]
+    lines = [*(f"{key}={value}" for key, value in params.items()), *given(master.hydra, "task")]
     # As in Hydra, a key's last mention counts, and the last key changes fastest.
     parsed = {(o := parse(line, sweeping=True)).get_key_element(): o for line in lines}
     draws = random.getstate()
@@ -120,6 +103,25 @@ def foresee(master: DictConfig, loader: Loader, task: Task, is_grid: bool) -> li
     return jobs
 
 
+def _place(
+    jobs: list[_Job], master: DictConfig, is_grid: bool
+) -> tuple[list[_Job], Path, list[str]]:
+    """The jobs in their folders, the sweep's own folder, and the arguments that make it so."""
+    parents, stamp = {job.parent for job in jobs}, time.strftime("sweep-%Y%m%d-%H%M%S")
+    if is_grid and len({job.folder for job in jobs}) < len(jobs):
+        raise ValueError("hydra.sweep.subdir gives several jobs the same folder.")
+    if len(parents) == 1:
+        return jobs, jobs[0].parent, []
+    written: Any = OmegaConf.to_container(master)
+    home, names = Path(os.path.commonpath([*parents]), stamp), written["hydra"]["sweep"]
+    if (written["out"], names["dir"]) == (Config.out, "${out}"):  # The experiment varies.
+        jobs = [job._replace(folder=home / job.folder.relative_to(job.parent)) for job in jobs]
+        return jobs, home, [f"out={home}"]
+    if is_grid and len(parents) == len(jobs) and names["subdir"] == "${hydra.job.num}":
+        return [job._replace(folder=job.parent) for job in jobs], home, ["hydra.sweep.subdir=''"]
+    return jobs, home, []
+
+
 def _alternatives(override: Override, loader: Loader, is_grid: bool) -> list[str]:
     key, line = override.get_key_element(), str(override.input_line)
     if not override.is_sweep_override():
@@ -127,7 +129,9 @@ def _alternatives(override: Override, loader: Loader, is_grid: bool) -> list[str
     if override.is_interval_sweep():
         if is_grid:
             raise ValueError(f"{line} is not a list of values. It needs hydra/sweeper=optuna.")
-        return [f"{key}={getattr(override.value(), end)}" for end in ("start", "end")]
+        low, high = (getattr(override.value(), end) for end in ("start", "end"))
+        inset = 0 if isinstance(low, int) else (high - low) / 1000  # No float is ever at an end.
+        return [f"{key}={low + inset}", f"{key}={high - inset}"]
     override.config_loader = loader  # It knows the options that a glob() chooses from.
     values = [*itertools.islice(override.sweep_string_iterator(), MOST_JOBS + 1)]
     if not values:

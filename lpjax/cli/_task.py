@@ -1,5 +1,6 @@
 """What Hydra calls for each job, in whichever process its launcher chooses."""
 
+import contextlib
 import dataclasses
 import json
 import os
@@ -14,6 +15,7 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
+from lpjax.cli._config._compose import given
 from lpjax.cli._config._targets import import_from
 from lpjax.cli._config._tree import checked
 from lpjax.cli._job import carry_out
@@ -31,16 +33,16 @@ class Task:
 
     def train(self, job: DictConfig, argv: list[str]) -> int:
         hydra = HydraConfig.get()
-        import_from([*self.folders, Path(hydra.runtime.cwd)])
+        import_from(folders := [*self.folders, Path(hydra.runtime.cwd)])
         folder = hydra.runtime.output_dir if hydra.job.chdir else job_folder()
         config = dataclasses.replace(checked(job), out=folder)
-        return carry_out(config, folder, argv, resume=False, folders=self.folders)
+        return carry_out(config, folder, argv, resume=False, folders=folders)
 
     def __call__(self, job: DictConfig) -> float | list[float]:
         """Run one job of a sweep, and return its score."""
         hydra = HydraConfig.get()
-        name = self.name(hydra.job.num, hydra.overrides.task)
-        arguments = [a for a in hydra.overrides.task if not a.startswith("out=")]
+        name = self.name(hydra.job.num, given(hydra, "task"))
+        arguments = [a for a in given(hydra, "task") if not a.startswith("out=")]
         argv = ["train", *(f"--config-dir={folder}" for folder in self.folders)]
         argv += [f"--config-name={hydra.job.config_name}"] * (hydra.job.config_name != "train")
         argv += [*arguments, f"out={job_folder()}"]
@@ -56,6 +58,8 @@ class Task:
         except Exception as error:  # Not every error survives the way back from a worker.
             if os.environ.get("LPJAX_TRACEBACK") == "1":
                 raise
+            with contextlib.suppress(OSError):
+                os.rmdir(hydra.runtime.output_dir)  # If it is empty.
             print(f"lpjax: error: {name}: {message_of(error)}", file=sys.stderr)
             raise ValueError(f"{name}: {message_of(error)}") from None
         finally:

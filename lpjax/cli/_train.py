@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import io
+import logging
 import warnings
 
 from hydra.core.hydra_config import HydraConfig
@@ -12,7 +13,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from lpjax.cli._config._arguments import existing, parse, parser_of
-from lpjax.cli._config._compose import CHOSEN, Loader, compose
+from lpjax.cli._config._compose import CHOSEN, Loader, compose, given
 from lpjax.cli._config._targets import import_from
 from lpjax.cli._config._tree import to_yaml
 from lpjax.cli._folder import check_free, no_empty_folder
@@ -89,8 +90,11 @@ def _dispatch(line: argparse.Namespace, loader: Loader, argv: list[str]) -> int:
     elif line.cfg:
         loader.app.show_cfg(name, arguments, line.cfg, line.package, line.resolve)
     elif line.info:
-        given = loader.load_configuration(name, arguments, RunMode.RUN).hydra.overrides
-        loader.app.show_info(line.info, name, [*given.hydra, *given.task])
+        hydra, log = loader.load_configuration(name, arguments, RunMode.RUN).hydra, logging.root
+        level, handlers = log.level, [*log.handlers]
+        loader.app.show_info(line.info, name, given(hydra, "hydra") + given(hydra, "task"))
+        log.setLevel(level)  # Hydra prints by debug logging, which JAX would go on to use.
+        log.handlers = handlers
     else:
         is_sweep = line.multirun or (
             not line.run and loader.app.get_mode(name, arguments) == RunMode.MULTIRUN
@@ -107,7 +111,7 @@ def _dispatch(line: argparse.Namespace, loader: Loader, argv: list[str]) -> int:
 
 def _check_hydra_keys(config: DictConfig, is_sweep: bool) -> None:
     idle = ("hydra.run.",) if is_sweep else ("hydra.sweep", "hydra.launcher")
-    for argument in config.hydra.overrides.hydra:
+    for argument in given(config.hydra, "hydra"):
         if argument.lstrip("+").replace("/", ".").startswith(idle):
             raise ValueError(f"{argument} has no effect with{'out' * (not is_sweep)} --multirun.")
     has_sweep = OmegaConf.select(config, "hydra.sweeper.params") is not None

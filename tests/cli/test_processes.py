@@ -68,6 +68,7 @@ def test_two_processes_give_the_result_of_one(from_two_processes, tmp_path):
         assert main(["train", *KEYS, f"out={tmp_path}"]) == 0
     chex.assert_trees_all_close(load_params(from_two_processes), load_params(tmp_path), atol=1e-6)
     assert steps_logged(from_two_processes) == ["1", "2", "3"]
+    assert '["lpjax", "train", ' in (from_two_processes / "launches.jsonl").read_text()
     assert "devices: 2" in (from_two_processes / "config.yaml").read_text()
 
 

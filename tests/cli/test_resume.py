@@ -98,6 +98,16 @@ def test_stored_text_is_never_interpolated(old, text):
     assert (config.model.activation, config.adjoint.factor, calls) == (text, [text], [])
 
 
+@pytest.mark.parametrize("value", ["'${probe:}'", "['\\${probe:}']", "{a: '${probe:}'}"])
+def test_a_harmless_targets_arguments_run_no_resolver(old, value, capsys):
+    calls = []
+    OmegaConf.register_new_resolver("probe", lambda: calls.append(1) or 0.9, replace=True)
+    (old / "config.yaml").write_text(f"{OLD_CONFIG}optimizer: {{b1: {value}}}")
+    with pytest.raises(ValueError, match=r"optimizer\.b1.* holds the text"):
+        stored_config(old, []).optimizer.build(5)
+    assert not calls
+
+
 @pytest.mark.parametrize(
     ("before", "after", "cause"),
     [
@@ -119,4 +129,5 @@ def test_foreign_config_is_refused(old, before, after, cause, capsys):
 def test_help_and_missing_folder(tmp_path, capsys):
     assert main(["resume", "--help"]) == 0
     assert main(["resume"]) == main(["resume", str(tmp_path / "nowhere")]) == 1
-    assert "nowhere has no config.yaml" in capsys.readouterr().err
+    message = capsys.readouterr().err
+    assert "nowhere has no config.yaml" in message and "same lpjax train command again" in message

@@ -4,12 +4,14 @@ import signal
 import subprocess
 import sys
 import time
+from unittest import mock
 
 import pytest
 from matplotlib.image import imread
 from omegaconf import OmegaConf
 
-from lpjax.cli import main
+from lpjax.cli import _job, main
+from lpjax.cli._config._stored import stored_config
 from lpjax.data import fashion_mnist
 from lpjax.training import load_params
 
@@ -123,6 +125,13 @@ def test_help_shows_the_keys_and_writes_nothing(tmp_path, monkeypatch, capsys):
         ("optimizer.learning_rate=nan", "optimizer.learning_rate"),
         ("experiment=fashion_mnist data.path=nowhere", "nowhere"),
         ("model=conv", "shape"),
+        ("seed=${train}", "seed"),
+        ("model.depth=???", "model.depth"),
+        ("out=a/${nowhere}", "nowhere"),
+        ("out=a hydra.run.dir=b", "both name the folder"),
+        ("hydra/launcher=joblib", "no effect without --multirun"),
+        ("hydra.jobs=2", "hydra.jobs"),
+        ("--resolve", "no effect without --cfg"),
     ],
 )
 def test_mistake_gets_one_message_and_no_folder(arguments, cause, tmp_path, monkeypatch, capsys):
@@ -148,6 +157,13 @@ def test_existing_run_is_left_alone(tmp_path, capsys):
     assert main(["train", f"out={tmp_path}"]) == 1
     assert "is not empty" in capsys.readouterr().err
     assert [path.read_text() for path in tmp_path.iterdir()] == ["precious"]
+
+
+def test_a_run_that_never_made_a_step_gives_way(tmp_path, monkeypatch):
+    monkeypatch.setattr(_job, "_train", mock.Mock(side_effect=KeyboardInterrupt))
+    for seed in 1, 2:
+        assert main(["train", f"seed={seed}", f"out={tmp_path}"]) == 130
+        assert stored_config(tmp_path, []).seed == seed
 
 
 def test_ctrl_c_keeps_what_was_done(tmp_path):

@@ -21,7 +21,7 @@ from omegaconf import DictConfig, OmegaConf, open_dict
 from lpjax.cli._config._arguments import parse, quoted
 from lpjax.cli._config._schema import GROUPS, Config
 from lpjax.cli._config._targets import TARGET, literal
-from lpjax.cli._config._tree import Tree, checked, completed, merged, overridden
+from lpjax.cli._config._tree import Tree, check_keys, checked, completed, merged, overridden
 from lpjax.cli._suggest import unknown_choice
 
 CHOSEN = ("experiment", *GROUPS, "optimizer")
@@ -65,27 +65,22 @@ class Loader(ConfigLoaderImpl):
         if chosen.get("experiment") == "gru" and not is_tuned:
             chosen["solver"] = "auto"  # Its file holds settings for MGRIT.
         config, tree = self.read(config_name, chosen, others)
-        if config_name is None:  # As for --hydra-help.
-            return config
-        tree = _with_own_model(tree, chosen, values)
-        is_plain = TARGET in tree["model"] and not is_tuned and "solver" not in tree
-        tree = merged({"solver": {"name": "auto" if is_plain else "mgrit"}}, tree)
+        tree = self._with_values(tree, chosen, values)
+        # The user's model may make no solve, so it gets MGRIT only on request.
+        is_own = _is_own(tree) and not (is_tuned or tree.keys() & {"solver", "adjoint"})
+        tree = merged({"solver": {"name": "auto" if is_own else "mgrit"}}, tree)
         if isinstance(tree.get("out"), str) and not keys & _FOLDER_KEYS:
             tree["out"] = os.path.expanduser(tree["out"])
             config.hydra.run.dir = config.hydra.sweep.dir = "${out}"
         elif "out" in keys and keys & _FOLDER_KEYS:
             raise ValueError(f"out and {min(keys & _FOLDER_KEYS)} both name the folder. Give one.")
-        if run_mode == RunMode.MULTIRUN and self.sweep_folder:
+        if run_mode == RunMode.RUN:  # In a sweep, only the jobs know which keys there are.
+            files = " or ".join(map(str, self._own_files(config.hydra.runtime.choices)))
+            check_keys(tree, f" in the command or in {files}" if files else "")
+        elif self.sweep_folder:
             config.hydra.sweep.dir = literal(self.sweep_folder)
-        # Which keys there are may depend on a swept choice. Then only the jobs can tell.
-        is_settled = not any(o.is_sweep_override() and self._shapes(o) for o in parsed)
-        if is_settled:
-            files = self._own_files(config.hydra.runtime.choices)
-            where = f" in the command or in {' or '.join(map(str, files))}" if files else ""
-            tree = completed(tree, where)
-        tree = merged({"experiment": None, "out": Config.out, "seed": Config.seed}, tree)
         with open_dict(config):
-            config.update(tree)
+            config.update(completed(tree))
         task = [each for each in parsed if not each.is_hydra_override()]
         config.hydra.overrides.task = [self._line(each) for each in task]
         naming = config.hydra.job.config.override_dirname
@@ -169,7 +164,7 @@ class Loader(ConfigLoaderImpl):
         if isinstance(tree.get("experiment"), dict):
             file = f"experiment/{choices['experiment']}.yaml"
             raise ValueError(f"{file} must begin with `# @package _global_`.")
-        if name and choices["data"] is None:
+        if choices["data"] is None:
             raise ValueError(f"The config {name} must begin with `defaults: [train, _self_]`.")
         del tree["hydra"]
         self._read_before[name, *lines] = OmegaConf.masked_copy(config, "hydra"), merged({}, tree)
@@ -179,8 +174,24 @@ class Loader(ConfigLoaderImpl):
         names = [f"{group}/{choices.get(group)}.yaml" for group in CHOSEN]
         return [path for at in self.folders for name in names if (path := at / name).exists()]
 
-    def _shapes(self, override: Override) -> bool:
-        return override.key_or_group.split("/")[0] in (*self._groups, f"model.{TARGET}")
+    def _with_values(self, tree: Tree, chosen: dict[str, str], values: list[Override]) -> Tree:
+        """Between a `model._target_` and a built-in model, the command line's choice counts."""
+        model = chosen.get("model", "own")
+        if _is_own(tree) and model != "own" and not _is_own(bare := self.options({"model": model})):
+            tree = tree | bare
+        result = overridden(tree, values)
+        if not _is_own(result):
+            return result
+        if not _is_own(tree):
+            if model != "own":
+                raise ValueError(
+                    f"model.{TARGET} is a whole network, so model={model} would have no effect. "
+                    f"Your own step goes in model.step.{TARGET}, with model=custom."
+                )
+            result = overridden(tree | {"model": {}}, values)
+        if result["model"].get("name", "own") not in [each.name for each in GROUPS["model"]]:
+            raise ValueError("model.name is lpjax's own key, so it cannot be an argument.")
+        return merged(result, {"model.name": "own"})
 
     def _line(self, override: Override) -> str:
         """Without a needless "+", so that a sweeper sees each key under one name."""
@@ -195,21 +206,15 @@ def compose(arguments: list[str], loader: Loader | None = None, name: str = "tra
     return checked(config)
 
 
+def given(hydra: Any, kind: str) -> list[str]:
+    """The command's arguments of the kind "task" or "hydra", with no interpolation resolved."""
+    return cast(list[str], OmegaConf.to_container(hydra.overrides[kind]))
+
+
 def _choices(config: DictConfig) -> dict[str, Any]:
     choices = {group: config.hydra.runtime.choices.get(group) for group in CHOSEN}
     return choices | {"solver": choices["solver"] or "mgrit"}
 
 
-def _with_own_model(tree: Tree, chosen: dict[str, str], values: list[Override]) -> Tree:
-    """Apply `values`. A `model._target_` among them takes the place of a built-in model."""
-    result = overridden(tree, values)
-    if not isinstance(result.get("model"), dict) or TARGET not in result["model"]:
-        return {"model": {}} | result
-    if TARGET not in tree.get("model", {}):
-        if chosen.get("model", "own") != "own":
-            raise ValueError(
-                f"model.{TARGET} is a whole network, so model={chosen['model']} would have no "
-                f"effect. Your own step goes in model.step.{TARGET}, with model=custom."
-            )
-        result = overridden(tree | {"model": {}}, values)
-    return merged(result, {"model.name": "own"})
+def _is_own(tree: Tree) -> bool:
+    return isinstance(tree.get("model"), dict) and TARGET in tree["model"]

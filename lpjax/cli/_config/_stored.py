@@ -11,9 +11,18 @@ from lpjax.cli._config._arguments import ALLOW_CODE, existing, parse, parser_of
 from lpjax.cli._config._compose import Loader
 from lpjax.cli._config._schema import GROUPS, Config
 from lpjax.cli._config._targets import HARMLESS, import_from, literal, targets
-from lpjax.cli._config._tree import Tree, as_tree, checked, completed, flatten, merged, overridden
+from lpjax.cli._config._tree import (
+    Tree,
+    as_tree,
+    check_keys,
+    checked,
+    completed,
+    flatten,
+    merged,
+    overridden,
+)
 
-PENDING = "pending.yaml"  # The config of a run that has not made its first step.
+PENDING = "config.pending.yaml"  # The config of a run that has not made its first step.
 # These say how the processes of one launch find each other, so the next launch says it anew.
 _LAUNCH = {"coordinator", "process_id", "cluster"}
 _FIXED = ("experiment", "out", "seed", "data.name", "model", "multilevel")
@@ -43,7 +52,7 @@ def stored_config(folder: Path, arguments: list[str]) -> Config:
     config = _changed(stored, [*map(parse, line.arguments)], loader) if line.arguments else original
     before, after = (dict(flatten(as_tree(each))) for each in (original, config))
     for key in after | before:
-        if before.get(key) != after.get(key) and f"{key}.".startswith(_FIXED):
+        if before.get(key) != after.get(key) and key.startswith(_FIXED):
             raise _refusal(key.removesuffix(".name"))
     return config
 
@@ -102,7 +111,8 @@ def _changed(stored: Tree, overrides: list[Override], loader: Loader) -> Config:
         own = {k: v for k, v in adjoint.items() if v != solver.get(k) or f"adjoint.{k}" in given}
         tree["adjoint"] = {} if "solver" in switched else own
     tree |= loader.options(switched) if switched else {}
-    return checked(OmegaConf.create(completed(overridden(tree, values))))
+    check_keys(tree := overridden(tree, values))
+    return checked(OmegaConf.create(completed(tree)))
 
 
 def _refusal(key: str) -> ValueError:

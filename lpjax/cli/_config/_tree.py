@@ -13,6 +13,7 @@ from lpjax.cli._config._targets import TARGET, literal
 from lpjax.cli._suggest import did_you_mean, unknown_choice
 
 Tree = dict[str, Any]
+_SECTIONS = (*GROUPS, "optimizer", "multilevel", "train")
 
 
 def flatten(tree: Tree, prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -55,16 +56,23 @@ def overridden(tree: Tree, overrides: Iterable[Override]) -> Tree:
     return tree
 
 
-def completed(tree: Tree, where: str = "") -> Tree:
-    """`tree` with every key's default. `where` says where an unknown key stands."""
-    kinds = _kinds(tree)
-    defaults = _named(cast(Tree, OmegaConf.to_container(_schema(kinds))), kinds)
+def completed(tree: Tree) -> Tree:
+    """`tree` with every key's default."""
+    defaults = _defaults(tree)
     for key in defaults["adjoint"].keys() & defaults["solver"].keys() - {"name"}:
         defaults["adjoint"][key] = f"${{solver.{key}}}"  # It follows until it is set.
-    known = dict(flatten(defaults))
-    for key, _ in flatten(tree):
-        _check_key(key, known, where)
     return merged(defaults, tree)
+
+
+def check_keys(tree: Tree, where: str = "") -> None:
+    known = dict(flatten(_defaults(tree)))
+    for key, _ in flatten(tree):
+        group, _, rest = key.partition(".")
+        # Only a target can check its own arguments.
+        is_argument = f"{group}.{TARGET}" in known and rest
+        is_nested = key.startswith(("model.step.", "model.init.")) and "model.step" in known
+        if not (key in known or is_argument or is_nested):
+            raise ValueError(f"Unknown key {key!r}{where}.{_hint(key, known)}")
 
 
 def checked(config: DictConfig) -> Config:
@@ -75,7 +83,7 @@ def checked(config: DictConfig) -> Config:
         tree = literal(OmegaConf.to_container(job, resolve=True, throw_on_missing=True))
         schema = _schema(_kinds(tree))
         for key, value in tree.items():
-            if not isinstance(value, dict):
+            if not (isinstance(value, dict) and key in _SECTIONS):
                 schema[key] = value
                 continue
             for name, item in value.items():
@@ -96,6 +104,11 @@ def as_tree(config: Config) -> Tree:
 
 def to_yaml(config: Config) -> str:
     return OmegaConf.to_yaml(as_tree(config))
+
+
+def _defaults(tree: Tree) -> Tree:
+    kinds = _kinds(tree)
+    return _named(cast(Tree, OmegaConf.to_container(_schema(kinds))), kinds)
 
 
 def _named(tree: Tree, kinds: dict[str, Any]) -> Tree:
@@ -134,23 +147,16 @@ def _schema(kinds: dict[str, Any]) -> Any:
     return schema
 
 
-def _check_key(key: str, known: dict[str, Any], where: str) -> None:
+def _hint(key: str, known: Tree) -> str:
     group, _, rest = key.partition(".")
-    # Only a target can check its own arguments.
-    is_argument = f"{group}.{TARGET}" in known and rest
-    is_nested = key.startswith(("model.step.", "model.init.")) and "model.step" in known
-    if key in known or is_argument or is_nested:
-        return
     owners = [
         f"{group}={option.name}"
         for option in GROUPS.get(group, ())
         if rest.split(".")[0] in {field.name for field in fields(option)}
     ]
     if any(key.startswith(f"{each}.") for each in known):
-        hint = f" {key.rpartition('.')[0]} has no keys of its own."
-    elif owners:
-        hint = f" It belongs to {' or '.join(owners)}."
-    else:
-        hint = did_you_mean(key, [*(each for each in known if ".name" not in each), *GROUPS])
-    hint = hint or " Add --help to the command to see the keys that it takes."
-    raise ValueError(f"Unknown key {key!r}{where}.{hint}")
+        return f" {key.rpartition('.')[0]} has no keys of its own."
+    if owners:
+        return f" It belongs to {' or '.join(owners)}."
+    hint = did_you_mean(key, [*(each for each in known if ".name" not in each), *GROUPS])
+    return hint or " Add --help to the command to see the keys that it takes."
