@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.types import Override
+from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
 from lpjax.cli._compare import figure_of, read_run, table_of
@@ -88,7 +89,8 @@ def foresee(master: DictConfig, loader: Loader, task: Task, is_grid: bool) -> li
     for number, arguments in enumerate(itertools.product(*axes) if is_grid else corners):
         name = task.name(number, arguments)
         try:
-            job = loader.load_sweep_config(master, [*arguments])
+            lines = [*given(master.hydra, "hydra"), *arguments]
+            job = loader.load_configuration(master.hydra.job.config_name, lines, RunMode.RUN)
             job.hydra.job.id = job.hydra.job.num = number
             HydraConfig.instance().set_config(job)
             jobs.append(_Job(name, checked(job), Path(job.hydra.sweep.dir), Path(job_folder())))

@@ -100,7 +100,8 @@ def _dispatch(line: argparse.Namespace, loader: Loader, argv: list[str]) -> int:
             not line.run and loader.app.get_mode(name, arguments) == RunMode.MULTIRUN
         )
         mode = RunMode.MULTIRUN if is_sweep else RunMode.RUN
-        arguments = [*arguments, f"hydra.mode={mode.name}"]
+        if is_sweep or line.run:
+            arguments = [*arguments, f"hydra.mode={mode.name}"]
         config = loader.load_configuration(name, arguments, mode)
         _check_hydra_keys(config, is_sweep)
         if is_sweep:

@@ -3,6 +3,7 @@ from unittest import mock
 
 import jax
 import pytest
+import submitit  # noqa: F401  It resets logging, which inside a test would close the captured stderr.
 from omegaconf import OmegaConf
 
 from lpjax.cli import _sweep, _task, main
@@ -96,7 +97,8 @@ def test_an_experiment_can_hold_the_sweep(trained, tmp_path, capsys):
         ("hydra/sweeper=optuna optimizer.rate=interval(0,1)", "optimizer.learning_rate"),
     ],
 )
-def test_nothing_runs_unless_every_job_can(arguments, cause, tmp_path, capsys):
+def test_nothing_runs_unless_every_job_can(arguments, cause, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(_task, "carry_out", None)
     assert main(["train", "-m", *arguments.split()]) == 1
     (message,) = capsys.readouterr().err.splitlines()
     assert cause in message

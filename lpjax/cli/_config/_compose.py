@@ -112,7 +112,8 @@ class Loader(ConfigLoaderImpl):
         """
         config, tree = self._read(name, chosen, others)
         alone = {key: chosen[key] for key in chosen.keys() & {"experiment"}}
-        now, meant = _choices(config), _choices(self._read(name, alone, others)[0])
+        groups = [line for line in others if not line.lstrip("+").startswith("hydra.")]
+        now, meant = _choices(config), _choices(self._read(name, alone, groups)[0])
         replaced = {group for group in CHOSEN if now[group] != meant[group]}
         if now["adjoint"] is None and "solver" in replaced:
             replaced.add("adjoint")
