@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose
 from lpjax import data, training
 from lpjax.cli import main
 from lpjax.cli._config._compose import Loader, compose
+from lpjax.cli._config._targets import parameters
 
 SOURCE = """\
 import dataclasses, hashlib, os, pathlib
@@ -96,6 +97,12 @@ def test_it_learns_the_sizes_and_the_seed(conf):
     seen = sys.modules["own_nets"].SEEN
     assert seen.pop("key") == jax.random.key(3) and seen.pop("rngs")() == nnx.Rngs(3)()
     assert seen == {"dout": 5, "in_size": 2, "input_shape": (2,), "output_size": 9}
+
+
+def test_an_nnx_module_shows_its_arguments():
+    from flax import nnx
+
+    assert {"in_features", "out_features", "rngs"} <= parameters(nnx.Linear).keys()
 
 
 def test_the_command_lines_choice_of_a_model_counts(conf):

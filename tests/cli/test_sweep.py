@@ -4,6 +4,7 @@ from unittest import mock
 import jax
 import pytest
 import submitit  # noqa: F401  It resets logging, which inside a test would close the captured stderr.
+from joblib.externals.loky import get_reusable_executor
 from omegaconf import OmegaConf
 
 from lpjax.cli import _sweep, _task, main
@@ -134,6 +135,7 @@ def test_every_launcher_gives_the_same_runs(tmp_path, capsys):
     assert main(["train", "-m", *TINY, "seed=7,8", "out=jobs/s${seed}", *joblib]) == 0
     table = [line.split()[:2] for line in capsys.readouterr().out.splitlines() if "jobs/s" in line]
     assert table[:2] == [["jobs/s7", "7"], ["jobs/s8", "8"]]
+    get_reusable_executor(reuse=True).shutdown()  # Or the workers would idle for minutes.
     assert len([*tmp_path.glob("jobs/sweep-*/report.png")]) == 1
     assert main(["train", "-m", *TINY, "seed=8", "out=queue", "hydra/launcher=submitit_local"]) == 0
     assert numbers("queue/0") == numbers("jobs/s8") != numbers("jobs/s7")

@@ -16,6 +16,7 @@ from lpjax.data import fashion_mnist
 from lpjax.training import load_params
 
 COMMAND = [sys.executable, "-m", "lpjax", "train"]
+SMALL = ["model.depth=16", "solver.levels=2", "adjoint=serial"]
 PLAIN_ENV = {k: v for k, v in os.environ.items() if not k.startswith(("JAX_", "XLA_"))}
 
 
@@ -48,7 +49,7 @@ def test_default_run_learns_peaks_by_mgrit(tmp_path):
 
 def test_two_devices_and_an_awkward_folder(tmp_path):
     name = "mes résultats, n=2 (100%)"
-    train_in_new_process(tmp_path, "devices=2", "model.depth=16", "train.steps=2", f"out={name}")
+    train_in_new_process(tmp_path, "devices=2", *SMALL, "train.steps=2", f"out={name}")
     assert summary(tmp_path / name)["steps"] == 2
     assert len(load_params(tmp_path / name)["layers"]["w"]) == 16
 
@@ -145,7 +146,7 @@ def test_mistake_gets_one_message_and_no_folder(arguments, cause, tmp_path, monk
 def test_unconverged_solve_raises_on_request_without_a_traceback(tmp_path):
     arguments = ["solver.on_failure=raise", "solver.max_iterations=1", "solver.rtol=1e-20"]
     result = subprocess.run(
-        [*COMMAND, *arguments, "adjoint=serial"], cwd=tmp_path, capture_output=True, text=True
+        [*COMMAND, *arguments, *SMALL], cwd=tmp_path, capture_output=True, text=True
     )
     assert result.returncode == 1
     assert "converge" in result.stderr and "Traceback" not in result.stderr

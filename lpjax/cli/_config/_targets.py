@@ -1,6 +1,7 @@
 """Objects from `_target_` nodes, by Hydra's `instantiate`, with messages that name the key."""
 
 import contextlib
+import functools
 import inspect
 import re
 import sys
@@ -76,6 +77,8 @@ def locate(key: str, node: Any, siblings: Collection[str] = ()) -> Any:
 
 def parameters(target: Any) -> Mapping[str, inspect.Parameter]:
     try:
+        if inspect.isclass(target) and inspect.isfunction(target.__init__):  # A metaclass hides it.
+            target = functools.partial(target.__init__, None)
         return inspect.signature(target).parameters
     except (TypeError, ValueError):
         return {}
