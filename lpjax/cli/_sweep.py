@@ -45,7 +45,7 @@ def sweep(master: DictConfig, loader: Loader) -> int:
     hydra, task = master.hydra, Task(loader.folders)
     is_grid = hydra.sweeper._target_.endswith(".BasicSweeper")
     is_here = hydra.launcher._target_.endswith(".BasicLauncher")
-    jobs, home, extra = _place(foresee(master, loader, task, is_grid), master, is_grid)
+    jobs, home, extra = _place(_foresee(master, loader, task, is_grid), master, is_grid)
     arguments = [*given(hydra, "hydra"), *given(hydra, "task"), *extra]
     for folder in (home, *(job.folder for job in jobs)):
         check_free(folder)
@@ -72,7 +72,7 @@ def sweep(master: DictConfig, loader: Loader) -> int:
     raise ValueError(fault)
 
 
-def foresee(master: DictConfig, loader: Loader, task: Task, is_grid: bool) -> list[_Job]:
+def _foresee(master: DictConfig, loader: Loader, task: Task, is_grid: bool) -> list[_Job]:
     """Each job of a grid; of a search, those with the lowest and the highest values."""
     params = master.hydra.sweeper.get("params") or {}
     lines = [*(f"{key}={value}" for key, value in params.items()), *given(master.hydra, "task")]

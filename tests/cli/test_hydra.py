@@ -13,8 +13,9 @@ from lpjax.cli._config._compose import Loader, compose
 from lpjax.cli._config._idle import warn_of_idle_keys
 
 PRIMARY = """\
-defaults: [train, _self_]
+defaults: [train, {override experiment: flax}, _self_]
 seed: 4
+model: {depth: 8}
 hydra:
   run: {dir: 'mine/${model.depth}'}
   output_subdir: .hydra
@@ -49,7 +50,7 @@ def test_a_configs_hydra_section_counts(tmp_path, monkeypatch):
         seen.append((config.seed, folder, os.getcwd(), os.environ["COLOUR"]))
 
     monkeypatch.setattr(_job, "_train", mock.Mock(side_effect=train))
-    for keys, name in ([], "mine/64"), (["out=other"], "other"):
+    for keys, name in (["model=dense"], "mine/8"), (["out=other"], "other"):
         assert main(["train", "-cd", ".", "--config-name", "config", *keys]) == 0
         assert seen.pop() == (4, str(tmp_path / name), str(tmp_path / name), "green")
         assert (tmp_path / name / ".hydra" / "overrides.yaml").exists()

@@ -15,6 +15,7 @@ from lpjax import Serial, data, layers, models, training
 from lpjax.cli import main
 from lpjax.cli._config._compose import Loader, compose
 from lpjax.cli._config._stored import stored_config
+from lpjax.cli._config._targets import instantiate
 from lpjax.cli._config._tree import as_tree, flatten, to_yaml
 
 FILES = {
@@ -160,6 +161,14 @@ def test_a_class_or_a_layer_serves_as_the_step():
     assert model.layers[1].block == layers.Dense(16)
     with pytest.raises(ValueError, match=r"model\.step fails on states of width 4"):
         compose(["model=custom", "model.width=4", *dense]).model.build(dataset)
+
+
+def test_arguments_may_be_targets():
+    dtype = {"_target_": "jax.numpy.bfloat16", "_partial_": True}
+    layer = {"_target_": "lpjax.layers:Dense", "_args_": [3]}
+    node = {"_target_": "builtins.dict", "dtype": dtype, "layers": [layer, [1]]}
+    expected = {"dtype": jax.numpy.bfloat16, "layers": (layers.Dense(3), (1,))}
+    assert instantiate("model", node) == expected
 
 
 def test_default_optimiser_is_clipped_adam():

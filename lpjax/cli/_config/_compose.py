@@ -26,7 +26,6 @@ from lpjax.cli._suggest import unknown_choice
 
 CHOSEN = ("experiment", *GROUPS, "optimizer")
 _OURS = Path(__file__).parents[1] / "configs"
-_FOLDER_KEYS = {"hydra.run.dir", "hydra.sweep.dir"}
 
 
 class Loader(ConfigLoaderImpl):
@@ -69,11 +68,7 @@ class Loader(ConfigLoaderImpl):
         # The user's model may make no solve, so it gets MGRIT only on request.
         is_own = _is_own(tree) and not (is_tuned or tree.keys() & {"solver", "adjoint"})
         tree = merged({"solver": {"name": "auto" if is_own else "mgrit"}}, tree)
-        if isinstance(tree.get("out"), str) and not keys & _FOLDER_KEYS:
-            tree["out"] = os.path.expanduser(tree["out"])
-            config.hydra.run.dir = config.hydra.sweep.dir = "${out}"
-        elif "out" in keys and keys & _FOLDER_KEYS:
-            raise ValueError(f"out and {min(keys & _FOLDER_KEYS)} both name the folder. Give one.")
+        _name_folders(config, tree, keys)
         if run_mode == RunMode.RUN:  # In a sweep, only the jobs know which keys there are.
             files = " or ".join(map(str, self._own_files(config.hydra.runtime.choices)))
             check_keys(tree, f" in the command or in {files}" if files else "")
@@ -118,13 +113,15 @@ class Loader(ConfigLoaderImpl):
         if now["adjoint"] is None and "solver" in replaced:
             replaced.add("adjoint")
         if replaced:
-            bare = self.options({group: now[group] for group in replaced if now[group]})
+            bare = self.options({key: now[key] for key in replaced if now[key]}, name, groups)
             tree = {key: value for key, value in tree.items() if key not in replaced} | bare
         return copy.deepcopy(config), merged(tree, {"experiment": now["experiment"]})
 
-    def options(self, chosen: dict[str, str]) -> Tree:
-        """The values that these options' own files set."""
-        tree = self._read("train", chosen, ["~experiment"])[1]
+    def options(
+        self, chosen: dict[str, str], name: str | None = "train", others: Sequence[str] = ()
+    ) -> Tree:
+        """The values that these options have without an experiment."""
+        tree = self._read(name, chosen, [*others, "~experiment"])[1]
         return {group: tree.get(group, {}) for group in chosen}
 
     def get_group_options(self, group_name: str, *arguments: Any, **keywords: Any) -> list[str]:
@@ -215,6 +212,18 @@ def given(hydra: Any, kind: str) -> list[str]:
 def _choices(config: DictConfig) -> dict[str, Any]:
     choices = {group: config.hydra.runtime.choices.get(group) for group in CHOSEN}
     return choices | {"solver": choices["solver"] or "mgrit"}
+
+
+def _name_folders(config: DictConfig, tree: Tree, keys: set[str]) -> None:
+    """`out` names Hydra's folders, unless the command line does that itself."""
+    theirs = keys & {"hydra.run.dir", "hydra.sweep.dir"}
+    if theirs and "out" in keys:
+        raise ValueError(f"out and {min(theirs)} both name the folder. Give one.")
+    if has_out := isinstance(tree.get("out"), str):
+        tree["out"] = os.path.expanduser(tree["out"])
+    for node in config.hydra.run, config.hydra.sweep:
+        written = cast(Tree, OmegaConf.to_container(node))["dir"]
+        node.dir = "${out}" if has_out and not theirs else os.path.expanduser(written)
 
 
 def _is_own(tree: Tree) -> bool:

@@ -125,6 +125,8 @@ def _prepared(key: str, node: Any) -> Any:
         if TARGET in node:
             locate(key, node)
             node = node | {TARGET: node[TARGET].replace(":", ".")}
+            if node.get("_partial_") and len(node) == 2:  # The thing itself, such as a dtype.
+                return {TARGET: "hydra.utils.get_object", "path": node[TARGET]}
         return {name: _prepared(f"{key}.{name}", item) for name, item in node.items()}
     if isinstance(node, str) and "${" in node:  # Hydra would resolve it, even if it is escaped.
         raise ValueError(f"{key} holds the text {node!r}, but an argument cannot hold '${{'.")
