@@ -15,7 +15,7 @@ from omegaconf.errors import OmegaConfBaseException
 from lpjax.cli._config._arguments import existing, parse, parser_of
 from lpjax.cli._config._compose import CHOSEN, Loader, compose, given
 from lpjax.cli._config._targets import import_from
-from lpjax.cli._config._tree import to_yaml
+from lpjax.cli._config._tree import checked, to_yaml
 from lpjax.cli._folder import check_free, no_empty_folder
 from lpjax.cli._join import is_member
 from lpjax.cli._parser import show_warning
@@ -125,7 +125,8 @@ def _check_hydra_keys(config: DictConfig, is_sweep: bool) -> None:
 def _run_once(config: DictConfig, loader: Loader, arguments: list[str], argv: list[str]) -> int:
     name = config.hydra.job.config_name
     is_named = any(a.lstrip("+").startswith(("out=", "hydra.run.dir=")) for a in arguments)
-    if is_member(compose(arguments, loader, name)) and not is_named:
+    HydraConfig.instance().set_config(config)
+    if is_member(checked(config)) and not is_named:
         raise ValueError("The processes share one folder, so give each the same out=DIR.")
     check_free(folder := HydraConfig.get().run.dir)
     with no_empty_folder(folder), contextlib.ExitStack() as cleanup:

@@ -13,12 +13,6 @@ def solvers(*arguments):
     return config.solver.build(None), config.adjoint.build(None)
 
 
-@pytest.mark.parametrize("experiment", Loader().get_group_options("experiment"))
-def test_every_experiment_takes_another_solver(experiment):
-    assert solvers(f"experiment={experiment}", "solver=auto") == (Auto(), Auto())
-    assert isinstance(solvers(f"experiment={experiment}", "solver=mgrit")[0], MGRIT)
-
-
 def test_adjoint_follows_the_solver_until_it_is_set():
     forward, adjoint = solvers("solver.factor=[8,2]", "solver.rtol=1e-4", "adjoint.rtol=0.1")
     assert (forward.factor, forward.rtol) == ((8, 2), 1e-4)

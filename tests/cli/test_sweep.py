@@ -66,7 +66,12 @@ def test_folders(arguments, folders, trained, monkeypatch):
     monkeypatch.setattr(_sweep, "time", mock.Mock(strftime=lambda form: "sweep-T"))
     assert main(["train", "-m", *arguments.split()]) == 0
     assert [config.out for config in trained] == folders.split()
-    assert main(["train", "-m", *arguments.split()]) == 1  # They are taken now.
+
+
+def test_a_jobs_folder_must_be_free(trained, tmp_path):
+    (tmp_path / "s2").mkdir()
+    (tmp_path / "s2" / "notes.txt").touch()
+    assert main(["train", "-m", "seed=1,2", "out=s${seed}"]) == 1 and not trained
 
 
 def test_an_experiment_can_hold_the_sweep(trained, tmp_path, capsys):

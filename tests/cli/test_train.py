@@ -14,15 +14,20 @@ from lpjax.cli import _job, main
 from lpjax.cli._config._stored import stored_config
 from lpjax.data import fashion_mnist
 from lpjax.training import load_params
+from tests.conftest import QUICK_COMPILATION
 
 COMMAND = [sys.executable, "-m", "lpjax", "train"]
 SMALL = ["model.depth=16", "solver.levels=2", "adjoint=serial"]
 PLAIN_ENV = {k: v for k, v in os.environ.items() if not k.startswith(("JAX_", "XLA_"))}
 
 
-def train_in_new_process(folder, *arguments):
+def train_in_new_process(folder, *arguments, **variables):
     result = subprocess.run(
-        [*COMMAND, *arguments], cwd=folder, env=PLAIN_ENV, capture_output=True, text=True
+        [*COMMAND, *arguments],
+        cwd=folder,
+        env=PLAIN_ENV | variables,
+        capture_output=True,
+        text=True,
     )
     assert result.returncode == 0, result.stderr
     return result
@@ -49,7 +54,8 @@ def test_default_run_learns_peaks_by_mgrit(tmp_path):
 
 def test_two_devices_and_an_awkward_folder(tmp_path):
     name = "mes résultats, n=2 (100%)"
-    train_in_new_process(tmp_path, "devices=2", *SMALL, "train.steps=2", f"out={name}")
+    keys = ["devices=2", *SMALL, "train.steps=2", f"out={name}"]
+    train_in_new_process(tmp_path, *keys, XLA_FLAGS=" ".join(QUICK_COMPILATION))
     assert summary(tmp_path / name)["steps"] == 2
     assert len(load_params(tmp_path / name)["layers"]["w"]) == 16
 
@@ -174,7 +180,12 @@ import runpy, signal
 signal.signal(signal.SIGINT, signal.default_int_handler)
 runpy.run_module("lpjax", run_name="__main__")
 """
-    endless = ["solver=serial", "train.steps=1000000", "train.validate_every=1000000"]
+    endless = [
+        "solver=serial",
+        "model.depth=2",
+        "train.steps=1000000",
+        "train.validate_every=1000000",
+    ]
     command = [sys.executable, "-c", code, "train", *endless, f"out={tmp_path}"]
     metrics = tmp_path / "metrics.csv"
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:

@@ -1,5 +1,7 @@
 """A config as nested dictionaries, and its way to a checked `Config` and back."""
 
+import copy
+import functools
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, fields
 from typing import Any, cast
@@ -107,7 +109,11 @@ def to_yaml(config: Config) -> str:
 
 
 def _defaults(tree: Tree) -> Tree:
-    kinds = _kinds(tree)
+    return copy.deepcopy(_defaults_of(**_kinds(tree)))
+
+
+@functools.cache
+def _defaults_of(**kinds: Any) -> Tree:
     return _named(cast(Tree, OmegaConf.to_container(_schema(kinds))), kinds)
 
 
