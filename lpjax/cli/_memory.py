@@ -10,7 +10,7 @@ from lpjax import Serial, solve
 from lpjax.cli._config._schema import Config
 from lpjax.data import Dataset
 from lpjax.data.internal import check_fits, host_memory
-from lpjax.training.internal import first_statistics, forward
+from lpjax.training.internal import example_of, first_params, first_statistics, forward
 
 _SIZES = ("depth", "width", "widths", "heads", "knots", "opening_size", "opening_stride", "pool")
 _UNROLLED = ("layers", "buffer", "degree")  # Each of these is compiled by itself.
@@ -36,7 +36,8 @@ def check_memory(config: Config, dataset: Dataset) -> None:
     advice = "Lower model.depth, model.width or train.batch_size."
     memory = _memory(config.devices * config.data_parallel)
 
-    params = jax.eval_shape(lambda: model.init(jax.random.key(0), shape))
+    example = example_of(model, batch)
+    params = jax.eval_shape(lambda: first_params(model, jax.random.key(0), example))
     sizes = [_COPIES * _bytes(params), _bytes(batch)]
     check_fits("Training this network", sum(sizes), advice, memory)
 
@@ -45,7 +46,7 @@ def check_memory(config: Config, dataset: Dataset) -> None:
         return solve(step, layers, u0, **options)
 
     def outputs(params: Any, x: jax.Array) -> Any:
-        state = first_statistics(model, params, shape)
+        state = first_statistics(model, params, example)
         return forward(model, params, state, x, None, solver=Serial(), solve=measured)[0]
 
     sizes.append(_bytes(jax.eval_shape(outputs, params, batch)))

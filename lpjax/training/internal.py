@@ -1,7 +1,13 @@
 """Names that serve lpjax's other packages and studies, with no promise of stability."""
 
 from lpjax.training._modules import as_model
-from lpjax.training._network import first_statistics, forward, has_statistics
+from lpjax.training._network import (
+    example_of,
+    first_params,
+    first_statistics,
+    forward,
+    has_statistics,
+)
 from lpjax.training._predictor import stored_predictor
 from lpjax.training._processes import is_leader
 from lpjax.training._storage._checkpoints import saved_steps
@@ -10,6 +16,8 @@ from lpjax.training._storage._stored_trees import misfit
 
 __all__ = [
     "as_model",
+    "example_of",
+    "first_params",
     "first_statistics",
     "forward",
     "has_statistics",

@@ -68,6 +68,7 @@ def test_two_processes_give_the_result_of_one(from_two_processes, tmp_path):
         assert main(["train", *KEYS, f"out={tmp_path}"]) == 0
     chex.assert_trees_all_close(load_params(from_two_processes), load_params(tmp_path), atol=1e-6)
     assert steps_logged(from_two_processes) == ["1", "2", "3"]
+    assert '["lpjax", "train", ' in (from_two_processes / "launches.jsonl").read_text()
     assert "devices: 2" in (from_two_processes / "config.yaml").read_text()
 
 
@@ -106,7 +107,7 @@ def test_launcher_stops_the_others_when_one_fails(ending, message, monkeypatch):
     monkeypatch.setattr(subprocess, "Popen", stand_in)
     monkeypatch.setattr(_launch, "_GRACE_SECONDS", 0)
     with pytest.raises(ChildProcessError, match=message):
-        _launch.launch(["train"], 2, 1)
+        _launch.launch(["train"], 2, 1, ["train"])
     assert started[0].returncode == -signal.SIGKILL
 
 

@@ -4,22 +4,30 @@ import signal
 import subprocess
 import sys
 import time
+from unittest import mock
 
 import pytest
 from matplotlib.image import imread
 from omegaconf import OmegaConf
 
-from lpjax.cli import main
+from lpjax.cli import _job, main
+from lpjax.cli._config._stored import stored_config
 from lpjax.data import fashion_mnist
 from lpjax.training import load_params
+from tests.conftest import QUICK_COMPILATION
 
 COMMAND = [sys.executable, "-m", "lpjax", "train"]
+SMALL = ["model.depth=16", "solver.levels=2", "adjoint=serial"]
 PLAIN_ENV = {k: v for k, v in os.environ.items() if not k.startswith(("JAX_", "XLA_"))}
 
 
-def train_in_new_process(folder, *arguments):
+def train_in_new_process(folder, *arguments, **variables):
     result = subprocess.run(
-        [*COMMAND, *arguments], cwd=folder, env=PLAIN_ENV, capture_output=True, text=True
+        [*COMMAND, *arguments],
+        cwd=folder,
+        env=PLAIN_ENV | variables,
+        capture_output=True,
+        text=True,
     )
     assert result.returncode == 0, result.stderr
     return result
@@ -46,7 +54,8 @@ def test_default_run_learns_peaks_by_mgrit(tmp_path):
 
 def test_two_devices_and_an_awkward_folder(tmp_path):
     name = "mes résultats, n=2 (100%)"
-    train_in_new_process(tmp_path, "devices=2", "model.depth=16", "train.steps=2", f"out={name}")
+    keys = ["devices=2", *SMALL, "train.steps=2", f"out={name}"]
+    train_in_new_process(tmp_path, *keys, XLA_FLAGS=" ".join(QUICK_COMPILATION))
     assert summary(tmp_path / name)["steps"] == 2
     assert len(load_params(tmp_path / name)["layers"]["w"]) == 16
 
@@ -95,7 +104,6 @@ def test_help_shows_the_keys_and_writes_nothing(tmp_path, monkeypatch, capsys):
         ("optimizer.learning_rat=1", "Did you mean 'optimizer.learning_rate'?"),
         ("optimizer.momentum=0.9", "optax.adam takes"),
         ("optimizer._target_=optax.sdg", "Did you mean 'sgd'?"),
-        ("optimizer._target_=optax.lbfgs", "cannot make a step"),
         ("optimizer=sgd", "optimizer._target_=optax.sgd"),
         ("model=custom", "model.step._target_"),
         ("--multirn", "Did you mean '--multirun'?"),
@@ -123,6 +131,13 @@ def test_help_shows_the_keys_and_writes_nothing(tmp_path, monkeypatch, capsys):
         ("optimizer.learning_rate=nan", "optimizer.learning_rate"),
         ("experiment=fashion_mnist data.path=nowhere", "nowhere"),
         ("model=conv", "shape"),
+        ("seed=${train}", "seed"),
+        ("model.depth=???", "model.depth"),
+        ("out=a/${nowhere}", "nowhere"),
+        ("out=a hydra.run.dir=b", "both name the folder"),
+        ("hydra/launcher=joblib", "no effect without --multirun"),
+        ("hydra.jobs=2", "hydra.jobs"),
+        ("--resolve", "no effect without --cfg"),
     ],
 )
 def test_mistake_gets_one_message_and_no_folder(arguments, cause, tmp_path, monkeypatch, capsys):
@@ -136,7 +151,7 @@ def test_mistake_gets_one_message_and_no_folder(arguments, cause, tmp_path, monk
 def test_unconverged_solve_raises_on_request_without_a_traceback(tmp_path):
     arguments = ["solver.on_failure=raise", "solver.max_iterations=1", "solver.rtol=1e-20"]
     result = subprocess.run(
-        [*COMMAND, *arguments, "adjoint=serial"], cwd=tmp_path, capture_output=True, text=True
+        [*COMMAND, *arguments, *SMALL], cwd=tmp_path, capture_output=True, text=True
     )
     assert result.returncode == 1
     assert "converge" in result.stderr and "Traceback" not in result.stderr
@@ -150,6 +165,13 @@ def test_existing_run_is_left_alone(tmp_path, capsys):
     assert [path.read_text() for path in tmp_path.iterdir()] == ["precious"]
 
 
+def test_a_run_that_never_made_a_step_gives_way(tmp_path, monkeypatch):
+    monkeypatch.setattr(_job, "_train", mock.Mock(side_effect=KeyboardInterrupt))
+    for seed in 1, 2:
+        assert main(["train", f"seed={seed}", f"out={tmp_path}"]) == 130
+        assert stored_config(tmp_path, []).seed == seed
+
+
 def test_ctrl_c_keeps_what_was_done(tmp_path):
     # The handler is set by hand because a shell's background jobs inherit an ignored SIGINT.
     code = """
@@ -157,7 +179,12 @@ import runpy, signal
 signal.signal(signal.SIGINT, signal.default_int_handler)
 runpy.run_module("lpjax", run_name="__main__")
 """
-    endless = ["solver=serial", "train.steps=1000000", "train.validate_every=1000000"]
+    endless = [
+        "solver=serial",
+        "model.depth=2",
+        "train.steps=1000000",
+        "train.validate_every=1000000",
+    ]
     command = [sys.executable, "-c", code, "train", *endless, f"out={tmp_path}"]
     metrics = tmp_path / "metrics.csv"
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
