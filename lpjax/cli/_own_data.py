@@ -2,6 +2,7 @@
 
 import dataclasses
 import sys
+from collections import defaultdict
 from pathlib import Path
 
 import jax
@@ -30,7 +31,7 @@ def prepare(config: Config) -> tuple[Config, Dataset]:
     }
     config = dataclasses.replace(config, data=dataclasses.replace(config.data, **paths))
     if isinstance(dataset, EncodedTable):
-        _say(dataset._account)
+        _say("\n  ".join([dataset._account, *_columns(dataset.encoding)]))
     if config.data.name in ("table", "arrays") and isinstance(dataset, Encoded):
         _say(_summary(dataset))
     count, wanted = len(dataset.train), config.train.batch_size
@@ -75,6 +76,19 @@ def encoding_of(dataset: Dataset) -> Encoding:
     if isinstance(dataset, Text):
         return Encoding(task, shape, tuple(dataset.alphabet))
     return Encoding(task, shape, numbered(dataset.classes, "output_" * (task == "values")))
+
+
+def _columns(encoding: Encoding) -> list[str]:
+    """A line for each way in which columns are encoded."""
+    names = [repr(name[:30]) for name in encoding.columns]
+    names = names or [f"column {position + 1}" for position in encoding.positions]
+    groups = defaultdict(list)
+    for name, column in zip(names, encoding.column_encodings, strict=True):
+        groups[str(column)].append(name)
+    return [
+        f"{', '.join(alike[:12])}{f' and {len(alike) - 12} more' * (len(alike) > 12)}: {way}"
+        for way, alike in groups.items()
+    ]
 
 
 def _summary(dataset: Encoded) -> str:

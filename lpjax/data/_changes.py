@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from lpjax.data._columns import ColumnEncoding
 from lpjax.data._encoding import Encoding
 
 _MEANINGS = {
@@ -23,12 +24,17 @@ def check_unchanged(then: Encoding, now: Encoding) -> None:
 
 
 def _change(then: Encoding, now: Encoding) -> str | None:
+    if len(then.positions) == len(now.positions) and _folded(then.columns) == _folded(now.columns):
+        names = then.columns or then.positions
+        for column, one, other in zip(names, _columns(then), _columns(now), strict=False):
+            if _meaning(one) != _meaning(other):
+                return f'the column {column!r} changed from "{one}" to "{other}"'
     for name, meaning in _MEANINGS.items():
         before, after = getattr(then, name), getattr(now, name)
         if name == "positions" and then.columns:  # Named columns may move, if their order stays.
             continue
         if name == "columns":
-            before, after = ([column.casefold() for column in x] for x in (before, after))
+            before, after = _folded(before), _folded(after)
         if before != after:
             return f"the {meaning} changed from {str(before)[:100]} to {str(after)[:100]}"
     for prefix, part in ("", "inputs"), ("target_", "targets"):
@@ -41,3 +47,16 @@ def _change(then: Encoding, now: Encoding) -> str | None:
                     "row more or another split changes it, unless a run has standardize off"
                 )
     return None
+
+
+def _columns(encoding: Encoding) -> tuple[ColumnEncoding, ...]:
+    return encoding.column_encodings or (ColumnEncoding("number"),) * len(encoding.positions)
+
+
+def _meaning(column: ColumnEncoding) -> tuple[object, ...]:
+    """Not how the column is written, nor its fill, which changes with the scaling."""
+    return column.kind, column.width, _folded(column.categories)
+
+
+def _folded(names: tuple[str, ...]) -> list[str]:
+    return [name.casefold() for name in names]

@@ -1,7 +1,7 @@
 """From a user's inputs and labels to a data set: the split, then the scaling."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from numbers import Real
 from typing import Any
 
@@ -9,11 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lpjax._checks import check_count
+from lpjax.data._columns import ColumnEncoding
 from lpjax.data._encoding import Encoded, Encoding, standardized
 from lpjax.data._examples import Examples
 from lpjax.data._labels import Labels
+from lpjax.data._limits import check_fits
 
 _CHUNK = 2**20  # Numbers held in float64 at a time.
+Parts = tuple[NDArray[np.intp], NDArray[np.intp]]  # The rows to train on and to validate with.
 
 
 def check_split(validation_share: object, seed: object) -> None:
@@ -23,35 +26,67 @@ def check_split(validation_share: object, seed: object) -> None:
 
 
 def fit(
-    inputs: NDArray[Any], labels: Labels, share: float, seed: int, standardize: bool, **layout: Any
+    inputs: NDArray[Any], labels: Labels, share: float, seed: int, standardize: bool
 ) -> Encoded:
     """Split finite `inputs`, and scale both parts by the training part's statistics."""
-    parts = _split(labels, share, seed)
-    scales: dict[str, Any] = {}
-    scales["lowest"], scales["highest"] = _range(inputs, parts[0])
-    if standardize:
-        scales["mean"], scales["spread"] = _statistics(inputs, parts[0])
-    if standardize and labels.task == "values":
-        scales["target_mean"], scales["target_spread"] = _statistics(labels.values, parts[0])
-    encoding = Encoding(labels.task, inputs.shape[1:], labels.names, **scales, **layout)
-
-    def examples(rows: NDArray[np.intp]) -> Examples:
-        scaled, done = np.empty((len(rows), *inputs.shape[1:]), np.float32), 0
-        for chunk in _chunks(inputs, rows):
-            scaled[done : done + len(chunk)] = encoding.encode(chunk)
-            done += len(chunk)
-        wanted = labels.values[rows]
-        if labels.task == "values":
-            wanted = standardized(wanted, encoding.target_mean, encoding.target_spread)
-        for array in scaled, wanted:
-            if not (finite := np.isfinite(array).reshape(len(rows), -1).all(axis=1)).all():
-                raise ValueError(f"row {rows[finite.argmin()] + 1} is too large for float32")
-        return Examples(scaled, wanted, labels.task)
-
-    return Encoded(examples(parts[0]), examples(parts[1]), len(labels.names), encoding)
+    parts = split(labels, share, seed)
+    scales = _scales(lambda: _chunks(inputs, parts[0]), standardize)
+    rows, done = np.concatenate(parts), 0
+    scaled = np.empty(inputs.shape, np.float32)
+    for chunk in _chunks(inputs, rows):
+        scaled[done : done + len(chunk)] = standardized(chunk, scales["mean"], scales["spread"])
+        done += len(chunk)
+    return _encoded(scaled, labels, parts, standardize, **scales)
 
 
-def _split(labels: Labels, share: float, seed: int) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+def fit_columns(
+    columns: Sequence[tuple[ColumnEncoding, NDArray[np.float64]]],
+    /,
+    labels: Labels,
+    parts: Parts,
+    standardize: bool,
+    **layout: Any,
+) -> Encoded:
+    """As `fit`, for columns and their values. Only one input at a time is held in float64."""
+    rows, width = np.concatenate(parts), sum(column.width for column, _ in columns)
+    check_fits(
+        f"{len(rows)} rows of {width} inputs", 8 * len(rows) * width, "Use fewer categories."
+    )
+    scaled, each = np.empty((width, len(rows)), np.float32), []
+    features = (pair for column, values in columns for pair in column.features(values[rows]))
+    for out, (feature, needs_scaling) in zip(scaled, features, strict=True):
+        train = [feature[: len(parts[0]), None]]
+        each.append(scales := _scales(train.__iter__, standardize and needs_scaling))
+        out[:] = standardized(feature, scales["mean"], scales["spread"])
+    layout |= {key: tuple(scales[key][0] for scales in each) for key in each[0]}
+    if not standardize:
+        del layout["mean"], layout["spread"]
+    layout["column_encodings"] = tuple(column for column, _ in columns)
+    return _encoded(np.ascontiguousarray(scaled.T), labels, parts, standardize, **layout)
+
+
+def _encoded(
+    scaled: NDArray[np.float32], labels: Labels, parts: Parts, standardize: bool, **entries: Any
+) -> Encoded:
+    """`scaled` has the rows of both `parts`, in their order."""
+    rows, cut = np.concatenate(parts), len(parts[0])
+    wanted = labels.values[rows]
+    if labels.task == "values":
+        scales = _scales(lambda: _chunks(labels.values, parts[0]), standardize)
+        entries |= {"target_mean": scales["mean"], "target_spread": scales["spread"]}
+        wanted = standardized(wanted, scales["mean"], scales["spread"])
+    for array in scaled, wanted:
+        if not (finite := np.isfinite(array)).all():
+            row = rows[finite.reshape(len(rows), -1).all(axis=1).argmin()]
+            raise ValueError(f"row {row + 1} is too large for float32")
+    train, validation = (
+        Examples(scaled[part], wanted[part], labels.task) for part in (slice(cut), slice(cut, None))
+    )
+    encoding = Encoding(labels.task, scaled.shape[1:], labels.names, **entries)
+    return Encoded(train, validation, len(labels.names), encoding)
+
+
+def split(labels: Labels, share: float, seed: int) -> Parts:
     """Shuffled rows to train on and to validate with. A class of two or more is in both."""
     order = np.random.default_rng(seed).permutation(len(labels.values))
     groups = labels.values[order] if labels.task == "classes" else np.zeros(len(order), int)
@@ -73,30 +108,30 @@ def _split(labels: Labels, share: float, seed: int) -> tuple[NDArray[np.intp], N
     return order[~held_out], order[held_out]
 
 
-def _range(array: NDArray[Any], rows: NDArray[np.intp]) -> tuple[tuple[float, ...], ...]:
-    """The least and the greatest value of each entry of the last axis."""
-    axes = tuple(range(array.ndim - 1))
-    ends = np.array([(chunk.min(axes), chunk.max(axes)) for chunk in _chunks(array, rows)])
-    return tuple(ends[:, 0].min(axis=0).tolist()), tuple(ends[:, 1].max(axis=0).tolist())
-
-
-def _statistics(array: NDArray[Any], rows: NDArray[np.intp]) -> tuple[tuple[float, ...], ...]:
-    """The mean and the standard deviation of each entry of the last axis."""
+def _scales(
+    pieces: Callable[[], Iterable[NDArray[np.float64]]], standardize: bool
+) -> dict[str, tuple[float, ...]]:
+    """The range, the mean and the standard deviation of each entry of the last axis."""
 
     def chunks() -> Iterator[NDArray[np.float64]]:
-        return (chunk.reshape(-1, array.shape[-1]) for chunk in _chunks(array, rows))
+        return (piece.reshape(-1, piece.shape[-1]) for piece in pieces())
 
-    # Measured from the first value, a constant has a spread of exactly 0. Measured in units of
-    # the largest distance, no square overflows or vanishes.
-    origin, count = next(chunks())[0], len(rows) * array[0].size // array.shape[-1]
-    with np.errstate(over="ignore"):
-        unit = np.max([np.abs(chunk - origin).max(axis=0) for chunk in chunks()], axis=0)
-    if not np.isfinite(unit).all():
-        raise ValueError("its numbers are too far apart for float64")
-    unit[unit == 0] = 1
-    mean = sum(((chunk - origin) / unit).sum(axis=0) for chunk in chunks()) / count
-    squares = sum((((chunk - origin) / unit - mean) ** 2).sum(axis=0) for chunk in chunks())
-    return tuple((origin + unit * mean).tolist()), tuple((unit * np.sqrt(squares / count)).tolist())
+    lows, highs, counts = zip(*((c.min(0), c.max(0), len(c)) for c in chunks()), strict=True)
+    low, high, count = np.min(lows, axis=0), np.max(highs, axis=0), sum(counts)
+    scales = {"lowest": low, "highest": high, "mean": np.zeros(1), "spread": np.ones(1)}
+    if standardize:
+        # Measured from the first value, a constant has a spread of exactly 0. Measured in units of
+        # the largest distance, no square overflows or vanishes.
+        origin = next(chunks())[0]
+        with np.errstate(over="ignore"):
+            unit = np.maximum(high - origin, origin - low)
+        if not np.isfinite(unit).all():
+            raise ValueError("its numbers are too far apart for float64")
+        unit[unit == 0] = 1
+        mean = sum(((chunk - origin) / unit).sum(axis=0) for chunk in chunks()) / count
+        squares = sum((((chunk - origin) / unit - mean) ** 2).sum(axis=0) for chunk in chunks())
+        scales |= {"mean": origin + unit * mean, "spread": unit * np.sqrt(squares / count)}
+    return {name: tuple(values.tolist()) for name, values in scales.items()}
 
 
 def _chunks(array: NDArray[Any], rows: NDArray[np.intp]) -> Iterator[NDArray[np.float64]]:

@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lpjax._checks import check_choice
-from lpjax.data._tables._names import fold
+from lpjax.data._names import fold
 
-_FEW = 20  # Up to this many different whole numbers look like classes.
-_MISSING = re.compile(r"|nan|null|#?n/a|<na>|\?|#\w+(/0)?[!?]", re.I)
+FEW = 20  # Up to this many different whole numbers look like classes.
+MISSING = re.compile(r"|nan|null|#?n/a|<na>|\?|#\w+(/0)?[!?]", re.I)
 SAY_TASK = "give the task, classes or values (data.task= on the command line, task= in Python)"
 
 
@@ -36,11 +36,11 @@ def infer_task(numbers: NDArray[Any]) -> str:
     kinds, rows = len(distinct), len(numbers)
     if (distinct == np.rint(distinct)).all():
         counted = distinct[0] in (0, 1) and int(distinct[-1]) - int(distinct[0]) == kinds - 1
-        if kinds <= max(2, min(_FEW, rows // 2)) or (counted and counts.min() >= 5):
+        if kinds <= max(2, min(FEW, rows // 2)) or (counted and counts.min() >= 5):
             return "classes"
-        if kinds > max(_FEW, rows // 2):
+        if kinds > max(FEW, rows // 2):
             return "values"
-    elif kinds > min(_FEW, rows // 2):
+    elif kinds > min(FEW, rows // 2):
         return "values"
     raise ValueError(
         f"the labels are {kinds} different numbers in {rows} rows, which may be classes or "
@@ -49,35 +49,51 @@ def infer_task(numbers: NDArray[Any]) -> str:
 
 
 def text_classes(
-    cells: Sequence[str], task: str | None, match_case: bool, fault: Callable[[int, str], Exception]
+    cells: Sequence[str],
+    task: str | None,
+    match_case: bool,
+    fault: Callable[[int, str], Exception],
+    codes: NDArray[Any] | None = None,
 ) -> Labels:
-    """Classes of text, in which runs of spaces and, by default, letter case do not count."""
+    """Classes of text, in which runs of spaces and, by default, letter case do not count.
+
+    Row i has the label `cells[codes[i]]`, or by default `cells[i]`.
+    """
+    codes = np.arange(len(cells)) if codes is None else codes
     cells = [" ".join(cell.split()) for cell in cells]
     keys = {cell: cell if match_case else fold(cell) for cell in dict.fromkeys(cells)}
     for cell in keys:
-        if _MISSING.fullmatch(cell):
+        if MISSING.fullmatch(cell):
             problem = f"{cell!r} stands for a missing label" if cell else "the cell is empty"
-            raise fault(cells.index(cell), problem)
-        if cell == "NA" and task is None:
-            raise fault(cells.index(cell), f"'NA' may be a missing label; if not, {SAY_TASK}")
-    if task is None and len(keys) > max(_FEW, len(cells) // 2):
+        elif cell == "NA" and task is None:
+            problem = f"'NA' may be a missing label; if not, {SAY_TASK}"
+        else:
+            continue
+        raise fault(int((codes == cells.index(cell)).argmax()), problem)
+    if task is None and len(keys) > max(FEW, len(codes) // 2):
         raise ValueError(
-            f"the labels are {len(keys)} different texts in {len(cells)} rows, such as "
+            f"the labels are {len(keys)} different texts in {len(codes)} rows, such as "
             f"{cells[0][:40]!r}. Write quantities as plain numbers; for classes, {SAY_TASK}"
         )
-    return classes([keys[cell] for cell in cells], cells)
+    return classes([keys[cell] for cell in cells], cells, codes)
 
 
-def classes(keys: Sequence[Any], spellings: Sequence[str]) -> Labels:
+def classes(
+    keys: Sequence[Any], spellings: Sequence[str], codes: NDArray[Any] | None = None
+) -> Labels:
     """Number the keys in their order, and name each by its commonest spelling."""
     _warn_of_merging(keys, spellings)
+    codes = np.arange(len(keys)) if codes is None else codes
+    counts: Counter[tuple[Any, str]] = Counter()
+    for key, spelling, count in zip(keys, spellings, np.bincount(codes).tolist(), strict=True):
+        counts[key, spelling] += count
     names: dict[Any, str] = {}
-    for (key, spelling), _ in Counter(zip(keys, spellings, strict=True)).most_common():
+    for (key, spelling), _ in counts.most_common():
         names.setdefault(key, spelling)
     if len(names) == 1:
         raise ValueError(f"every label is {spellings[0]!r}, so there is nothing to tell apart")
     numbers = {key: number for number, key in enumerate(sorted(names))}
-    values = np.array([numbers[key] for key in keys], np.int32)
+    values = np.array([numbers[key] for key in keys], np.int32)[codes]
     return Labels("classes", values, tuple(names[key] for key in numbers))
 
 

@@ -5,7 +5,8 @@ import math
 import os
 from pathlib import Path
 
-MOST_TABLE_BYTES = 2**28
+MOST_TABLE_BYTES = 2**29
+MOST_TABLE_ROWS, MOST_TABLE_COLUMNS, MOST_TABLE_CELLS = 2**24, 2**18, 2**27
 MOST_TEXT_BYTES = 2**29
 MOST_UNPACKED_BYTES = 2**32
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
@@ -30,6 +31,18 @@ def check_fits(what: str, size: int, advice: str, memory: float | None = None) -
             f"{what} would need at least {_gib(size)} of memory, but there are {_gib(memory)}. "
             f"{advice}"
         )
+
+
+def check_table_size(rows: int = 0, columns: int = 0, size: int = 0, cells: int = 0) -> None:
+    """Raise if a table with at least these rows, columns and unpacked bytes is too large."""
+    for count, most, what in (
+        (size / 2**20, MOST_TABLE_BYTES / 2**20, "MiB"),
+        (rows, MOST_TABLE_ROWS, "rows"),
+        (columns, MOST_TABLE_COLUMNS, "columns"),
+        (max(cells, rows * columns), MOST_TABLE_CELLS, "cells"),
+    ):
+        if count > most:
+            raise ValueError(f"it holds more than {most:,.0f} {what}, the limit for a table")
 
 
 def check_unpacked(size: int) -> None:

@@ -1,14 +1,17 @@
 """`lpjax predict`."""
 
 import argparse
+import sys
 import warnings
 from pathlib import Path
 
 from lpjax.cli._csv import inert, print_csv
 from lpjax.cli._parser import Parser, show_warning
-from lpjax.cli._predict._inputs import read_inputs, warn_if_far
 from lpjax.cli._predict._predictor import Predictor, from_tmva
+from lpjax.data.internal import read_inputs, warn_if_far
 from lpjax.formats import read_tmva
+
+_TRUTHS = {"true": True, "false": False}
 
 
 def run(argv: list[str]) -> None:
@@ -24,8 +27,8 @@ def run(argv: list[str]) -> None:
         "file",
         metavar="FILE",
         type=Path,
-        help="CSV, TSV or columns set apart by spaces, in which the inputs are found by name if it "
-        "has a header, and else by position; or an array in a .npy, .npz or IDX file",
+        help="a table (CSV, TSV, .xlsx, Parquet, Feather), in which the inputs are found by name "
+        "if it has a header, and else by position; or an array in a .npy, .npz or IDX file",
     )
     parser.add_argument(
         "--decimal", choices=[".", ","], metavar="MARK", help="'.' or ',', if the table is unclear"
@@ -33,11 +36,18 @@ def run(argv: list[str]) -> None:
     parser.add_argument(
         "--header",
         type=str.lower,
-        choices=["true", "false"],
+        choices=_TRUTHS,
         help="whether the first row holds names, if the table is unclear",
     )
     parser.add_argument(
         "--encoding", metavar="NAME", help="that of the table, such as cp1251, if it is not UTF-8"
+    )
+    parser.add_argument("--sheet", metavar="NAME", help="the sheet to read in a workbook")
+    parser.add_argument(
+        "--day-first",
+        type=str.lower,
+        choices=_TRUTHS,
+        help="whether 01/02/2024 is in February, if neither the table nor the run tells",
     )
     parser.add_argument(
         "--allow-code",
@@ -56,12 +66,16 @@ def run(argv: list[str]) -> None:
     with warnings.catch_warnings():
         warnings.showwarning = show_warning
         predictor = _load(options)
-        has_header = None if options.header is None else options.header == "true"
-        file = options.file.expanduser()
-        inputs = read_inputs(file, predictor, options.decimal, has_header, options.encoding)
+        reading = {key: vars(options)[key] for key in ("decimal", "encoding", "sheet")}
+        reading |= {key: _TRUTHS.get(vars(options)[key]) for key in ("header", "day_first")}
+        encoding, aliases = predictor.encoding, predictor.aliases
+        inputs, account = read_inputs(encoding, options.file, aliases, **reading)
+        if account:
+            print(f"lpjax: {account}", file=sys.stderr)
         outputs = predictor.predict(inputs)
-        warn_if_far(inputs, predictor)
-    header, rows = list(predictor.outputs), (list(map(str, row)) for row in outputs)
+        names = encoding._input_names() or [own[0] for own in aliases]
+        warn_if_far(inputs, predictor.lowest, predictor.highest, names)
+    header, rows = list(encoding.outputs), (list(map(str, row)) for row in outputs)
     if predictor.classify is not None:
         labels = map(inert, predictor.classify(outputs))
         header, rows = ["label", *header], ([a, *b] for a, b in zip(labels, rows, strict=True))

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from lpjax.data import Encoding
 from lpjax.formats import TMVANetwork
 
 
@@ -13,27 +14,19 @@ class Predictor(NamedTuple):
     """A trained network, whatever it was read from.
 
     Attributes:
-        shape: that of one example.
-        inputs: for each input, the names that its column may have, best first; or no names.
-        outputs: the names of the columns that `predict` returns.
+        encoding: says which columns it takes, and names its outputs.
+        predict: gives the outputs for examples that are not yet scaled.
         classify: gives each row of outputs its label, if the network has classes.
-        needs_names: a header has to have the names; otherwise it may also have none of them.
-        positions, table_width: where the inputs stood in the table that it was trained on.
         lowest, highest: the range of the training inputs along the last axis, if it is known.
-        decimal: the mark that was given for the table that it was trained on.
+        aliases: for each input, the names that its column may have, best first.
     """
 
-    shape: tuple[int, ...]
-    inputs: Sequence[Sequence[str]]
-    outputs: Sequence[str]
+    encoding: Encoding
     predict: Callable[[NDArray], NDArray]
     classify: Callable[[NDArray], Sequence[str]] | None
-    needs_names: bool = True
-    positions: Sequence[int] = ()
-    table_width: int = 0
-    lowest: Sequence[float] = ()
-    highest: Sequence[float] = ()
-    decimal: str | None = None
+    lowest: Sequence[float]
+    highest: Sequence[float]
+    aliases: Sequence[Sequence[str]]
 
 
 def from_tmva(network: TMVANetwork) -> Predictor:
@@ -59,16 +52,10 @@ def from_tmva(network: TMVANetwork) -> Predictor:
         classify = largest
     elif network.classes and network.output == "sigmoid":
         classify = signal_or_not
-    inputs = list(map(names, network.variables))
-    return Predictor(
-        (len(inputs),),
-        inputs,
-        outputs,
-        network.predict,
-        classify,
-        lowest=ends("Min"),
-        highest=ends("Max"),
-    )
+    variables = tuple(network.variables)
+    encoding = Encoding("values", (len(variables),), tuple(outputs), columns=variables)
+    aliases = list(map(names, variables))
+    return Predictor(encoding, network.predict, classify, ends("Min"), ends("Max"), aliases)
 
 
 def _number(text: str) -> float:

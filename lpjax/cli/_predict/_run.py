@@ -3,6 +3,7 @@
 import logging
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,7 @@ from lpjax.cli._memory import check_limits
 from lpjax.cli._own_data import encoding_of, stored_encoding
 from lpjax.cli._predict._predictor import Predictor
 from lpjax.data import Dataset, Encoding, Examples
-from lpjax.data.internal import check_fits
+from lpjax.data.internal import check_fits, standardized
 from lpjax.training import load_params, load_state
 from lpjax.training.internal import first_statistics, forward, has_statistics, misfit
 
@@ -48,7 +49,9 @@ def from_run(folder: Path, arguments: list[str]) -> Predictor:
                 f"{max(encoding.highest):g}. Give them in the same units.",
                 stacklevel=2,
             )
-        outputs = _in_batches(lambda batch: network(encoding.encode(batch)), inputs)
+        outputs = _in_batches(
+            lambda batch: network(standardized(batch, encoding.mean, encoding.spread)), inputs
+        )
         outputs = encoding.decode(outputs) if encoding.task == "values" else outputs
         if not (finite := np.isfinite(outputs).all(axis=1)).all():
             row = finite.argmin() + 1
@@ -58,18 +61,14 @@ def from_run(folder: Path, arguments: list[str]) -> Predictor:
     def classify(outputs: NDArray) -> list[str]:
         return [encoding.outputs[i] for i in outputs.argmax(axis=1)]
 
-    names = encoding.columns or ("x", "y") * (config.data.name == "peaks")
+    if isinstance(config.data, TableConfig):  # Version 1 of data.json does not have the mark.
+        encoding = replace(encoding, decimal=config.data.mark())
     return Predictor(
-        encoding.input_shape,
-        [[name] for name in names],
-        encoding.outputs,
+        encoding,
         predict,
         classify if encoding.task == "classes" else None,
-        bool(encoding.columns),
-        encoding.positions,
-        encoding.table_width,
         *_training_range(config, encoding),
-        decimal=config.data.mark() if isinstance(config.data, TableConfig) else None,
+        aliases=[["x"], ["y"]] * (config.data.name == "peaks"),
     )
 
 

@@ -1,1 +1,1 @@
-"""Tables of text: reading them, and making data sets of them."""
+"""Tables. Only this package imports pyarrow, and it is itself imported on first use."""

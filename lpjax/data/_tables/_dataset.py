@@ -3,9 +3,8 @@
 import contextlib
 import os
 import re
-import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from functools import cache
 from numbers import Integral
 from pathlib import Path
 
@@ -14,32 +13,31 @@ from numpy.typing import NDArray
 
 from lpjax.data import _labels
 from lpjax.data._array_files import holds_arrays
-from lpjax.data._encoding import Encoded
-from lpjax.data._fit import check_split, fit
+from lpjax.data._columns import ColumnEncoding
+from lpjax.data._encoding import Encoded, EncodedTable
+from lpjax.data._fit import check_split, fit_columns, split
 from lpjax.data._labels import Labels
-from lpjax.data._tables._numbers import is_missing, marks
-from lpjax.data._tables._read import read_expecting
-from lpjax.data._tables._table import Column, Mark, Table
+from lpjax.data._tables._cells import is_missing, marks
+from lpjax.data._tables._features import AS_CATEGORIES, filled, find_kind, learn, why_no_input
+from lpjax.data._tables._numbers import Numbers
+from lpjax.data._tables._read import Source, read_expecting
+from lpjax.data._tables._table import Column, Table, warn
 from lpjax.data._tables._totals import check_no_total_by_name, check_no_total_by_sum
 
 Columns = Column | Sequence[Column]
 _IGNORE = "leave it out with data.ignore=[COLUMN] (ignore= in Python)"
-
-
-@dataclass(frozen=True, eq=False)
-class EncodedTable(Encoded):
-    """A data set with the line that says how its table was read."""
-
-    _account: str = field(default="", repr=False)
+_STRAY = f"; correct or empty it, or if the column holds categories, {AS_CATEGORIES}"
+_NUMERIC = "number", "amount"
 
 
 def table(
-    path: str | os.PathLike[str],
+    path: Source,
     label: Columns,
     *,
     task: str | None = None,
     columns: Columns | None = None,
     ignore: Columns = (),
+    categories: Columns = (),
     validation_share: float = 0.2,
     seed: int = 0,
     standardize: bool = True,
@@ -47,44 +45,59 @@ def table(
     decimal: str | None = None,
     header: bool | None = None,
     encoding: str | None = None,
+    sheet: str | None = None,
+    day_first: bool | None = None,
 ) -> Encoded:
-    """Read a table as `read_table` does, split its rows at random and scale its columns.
+    """Read a table as `read_table` does, split its rows at random and encode its columns.
 
     Args:
-        path: A CSV or TSV file, or columns set apart by white space.
+        path: A file or a DataFrame, as for `read_table`.
         label: The column to predict, by name or by position from 0; several for "values".
         task: "classes" or "values". By default the labels tell, where they leave no doubt.
-        columns: The inputs; by default all the other columns.
+        columns: The inputs; by default all the others, but for identifiers and free text.
         ignore: Columns that are not inputs.
+        categories: Inputs that hold categories, whatever they look like.
         validation_share: The share of the rows, or of each class, to validate with.
         seed: Decides the split.
         standardize: Give inputs and targets mean 0 and variance 1 over the training part.
-        match_case: Take labels that differ only in letter case, or as 1.1 and 1.10 do, as
-            different classes.
+        match_case: Tell apart labels and categories that differ only in letter case, and labels
+            that differ as 1.1 and 1.10 do.
         decimal: That of `read_table`.
         header: That of `read_table`. By default, a first row with the label's name is the header.
         encoding: That of `read_table`.
+        sheet: That of `read_table`.
+        day_first: Whether 01/02/2024 is in February, where no date in its column tells.
     """
     check_split(validation_share, seed)
     _labels.check_task(task)
-    path = Path(path).expanduser()
-    if holds_arrays(path):
-        raise ValueError(f"{path} is not a table of text. Use data=arrays (data.arrays in Python).")
-    found = read_expecting(_names(label), str(path), decimal, header, encoding)
-    targets = _indices(found, label)
-    if not targets:
+    if isinstance(path, str | os.PathLike) and holds_arrays(Path(path).expanduser()):
+        raise ValueError(f"{path} is not a table. Use data=arrays (data.arrays in Python).")
+    found = read_expecting(_names(label), path, decimal, header, encoding, sheet)
+    if not (targets := _indices(found, label)):
         raise ValueError("label must name a column.")
-    indices = _inputs(found, columns, targets, _indices(found, ignore))
-    mark = found._find_mark([*indices, *targets])
-    inputs = _numbers(found, indices, mark)
-    check_no_total_by_name(found, inputs)
-    check_no_total_by_sum(found, indices, inputs)
-    labels = _read_labels(found, targets, mark, task, match_case)
-    names = tuple(found.names[i] for i in indices) if found.names else ()
-    layout = {"columns": names, "positions": tuple(indices), "table_width": found.width}
+    found = _with_labels(found, targets)
+    kinds = _inputs(found, columns, targets, _indices(found, ignore), _indices(found, categories))
+    numeric = [index for index, kind in kinds.items() if kind in _NUMERIC]
+    numbers = Numbers(found, [*numeric, *targets])
+    values = {index: numbers.read(index, _STRAY) for index in numeric}
+    check_no_total_by_name(found, values)
+    check_no_total_by_sum(found, values)
+    if len(kinds) > 1 and (counter := next((i for i in values if _counts(values[i])), -1)) >= 0:
+        warn(f"{found._name(counter)!r} counts the rows. If it is no input, {_IGNORE}.")
     with _naming(found):
-        dataset = fit(inputs, labels, validation_share, seed, standardize, **layout)
-    return EncodedTable(**vars(dataset), _account=found._account(mark))
+        labels = _read_labels(found, targets, numbers, task, match_case)
+        parts = split(labels, validation_share, seed)
+        learnt = [
+            filled(ColumnEncoding("number", unit=numbers.units[i]), values[i], parts[0])
+            if i in values
+            else learn(found, i, kind, parts[0], match_case, day_first)
+            for i, kind in kinds.items()
+        ]
+        names = tuple(map(found._name, kinds)) if found.names else ()
+        layout = {"columns": names, "positions": tuple(kinds), "table_width": found.width}
+        account = found._account(numbers.mark)
+        dataset = fit_columns(learnt, labels, parts, standardize, decimal=decimal, **layout)
+    return EncodedTable(**vars(dataset), _account=account)
 
 
 def _names(given: Columns) -> list[str]:
@@ -105,89 +118,102 @@ def _indices(table: Table, given: Columns) -> list[int]:
     if isinstance(given, str):
         return [table.index(given)]
     if isinstance(given, Integral) and not isinstance(given, bool):
-        return [table.index(int(given))]
+        is_name = int(given) >= table.width and str(given) in table  # Such as a year.
+        return [table.index(str(given) if is_name else int(given))]
     if not isinstance(given, Sequence):
         raise ValueError(f"a column is a name or a position, got {given!r}")
     return list(dict.fromkeys(index for item in given for index in _indices(table, item)))
 
 
+def _with_labels(table: Table, targets: list[int]) -> Table:
+    """`table` without the rows whose label is missing."""
+    gaps = np.zeros(len(table), bool)
+    for index in targets:
+        # Among words, "none" and "-" may be classes.
+        words = "|none|-|(?-i:na|NA)" * (find_kind(table, index) in _NUMERIC)
+        if table._is_text(index):
+            gaps |= table._matches(index, f"(?i)^({_labels.MISSING.pattern}{words})$")
+        else:
+            gaps |= np.isnan(table._columns[index].to_numpy())
+        if gaps.all():
+            raise ValueError(f"{table._path}: no row has a label in {table._name(index)!r}")
+    if gaps.any():
+        rows = table._name_rows(table._lines[gaps].tolist())
+        warn(f"{table._path}, {rows}: a row without a label is left out.")
+    return table._without(gaps)
+
+
 def _inputs(
-    table: Table, columns: Columns | None, targets: list[int], ignored: list[int]
-) -> list[int]:
-    if columns is None:
-        chosen = {i for i in range(table.width) if not _is_padding(table, i)} - {*targets}
-    elif both := (chosen := {*_indices(table, columns)}) & {*targets}:
-        raise ValueError(f"{_name(table, min(both))!r} cannot be both an input and the label.")
-    if not (indices := sorted(chosen - {*ignored})):
-        raise ValueError(f"{table._path} has no column left to be an input.")
-    for index in indices if table.names else ():
-        if not (name := _name(table, index, "")):
+    table: Table, columns: Columns | None, targets: list[int], ignored: list[int], coded: list[int]
+) -> dict[int, str]:
+    """The position and the kind of each input."""
+    chosen = {*range(table.width)} - {*targets} if columns is None else {*_indices(table, columns)}
+    if both := {*chosen, *coded} & {*targets}:
+        raise ValueError(f"{table._name(min(both))!r} cannot be both an input and the label.")
+    kinds = {}
+    for index in sorted(chosen - {*ignored}):
+        kind = "category" if index in coded else find_kind(table, index)
+        has_name = bool(table.names and table.names[index])
+        if columns is None and not has_name and kind == "missing":
+            continue
+        is_index = columns is None and index == 0 and table.names and not has_name
+        if is_index and len(table._distinct(0)[0]) == len(table):  # As pandas and R write it.
+            warn("The first column has no name, and is left out as an index.")
+        elif reason := why_no_input(table, index, kind):
+            if columns is not None:
+                raise ValueError(f"{table._path}: {table._name(index)!r} {reason}.")
+            warn(f"{table._name(index)!r} is left out: it {reason}.")
+        elif table.names and not has_name:
             raise table._fault(0, index, f"the column has no name; give it one, or {_IGNORE}")
-        table.index(name)  # Two of one name could not be told apart in predicting.
-    return indices
+        else:
+            kinds[index] = kind
+            if table.names:  # Two of one name could not be told apart in predicting.
+                table.index(table.names[index])
+    if not kinds:
+        raise ValueError(f"{table._path} has no column left to be an input.")
+    return kinds
 
 
-def _is_padding(table: Table, index: int) -> bool:
-    """Whether a column without a name is empty, or the row names that pandas and R put first."""
-    if _name(table, index, ""):
-        return False
-    cells = table._cells(index)
-    if table.names and index == 0 and len(set(cells)) == len(cells):
-        warnings.warn("The first column has no name, and is left out as an index.", stacklevel=5)
-        return True
-    return not any(cells)
-
-
-def _numbers(table: Table, indices: list[int], mark: Mark) -> NDArray[np.float64]:
-    try:
-        values = table._numbers(indices, mark)
-    except ValueError:
-        for index in indices:
-            if not any(map(marks, cells := table._cells(index))):
-                problem = f"{cells[0][:40]!r} is not a number" if cells[0] else "the cell is empty"
-                raise table._fault(0, index, f"{problem}; if it is no input, {_IGNORE}") from None
-        raise
-    counts_rows = (np.diff(np.sort(values, axis=0), axis=0) == 1).all(axis=0) & (values[0] % 1 == 0)
-    if len(values) > 9 and len(indices) > 1 and counts_rows.any():
-        name = _name(table, indices[counts_rows.argmax()])
-        warnings.warn(f"{name!r} counts the rows. If it is no input, {_IGNORE}.", stacklevel=3)
-    return values
+def _counts(values: NDArray[np.float64]) -> bool:
+    is_run = len(values) > 9 and values[0] % 1 == 0 and np.ptp(values) == len(values) - 1
+    return bool(is_run and (np.diff(np.sort(values)) == 1).all())
 
 
 def _read_labels(
-    table: Table, targets: list[int], mark: Mark, task: str | None, match_case: bool
+    table: Table, targets: list[int], numbers: Numbers, task: str | None, match_case: bool
 ) -> Labels:
-    names = tuple(_name(table, index) for index in targets)
+    @cache
+    def values() -> Labels:
+        read = [table._complete(index, numbers.read(index)) for index in targets]
+        return Labels("values", np.stack(read, axis=1), tuple(map(table._name, targets)))
+
     if task == "classes" and len(targets) > 1:
-        raise ValueError(f"Classes need one label column, got {len(targets)}.")
+        raise ValueError(f"classes need one label column, got {len(targets)}")
     if task == "values" or len(targets) > 1:
-        return Labels("values", table._numbers(targets, mark), names)
-
-    cells = table.text(index := targets[0])
-    words = {cell for cell in set(cells) if not marks(cell)}
-    is_numeric = 2 * sum(cell in words for cell in cells) < len(cells)
+        return values()
+    kind = find_kind(table, index := targets[0])
+    if kind == "number" and not task and _labels.infer_task(values().values[:, 0]) == "values":
+        return values()
+    distinct, codes = table._distinct(index)
+    if kind == "amount" and not task and len(distinct) > min(_labels.FEW, len(table) // 2):
+        return values()
+    cells = distinct.to_pylist()
     # A stray word among numbers is a fault, unless the user says that these are classes.
-    if not is_numeric or (task == "classes" and not all(map(is_missing, words))):
-        with _naming(table):
-            return _labels.text_classes(
-                cells, task, match_case, lambda row, problem: table._fault(row, index, problem)
-            )
-    values = table._numbers(targets, mark)
-    with _naming(table):
-        if (task or _labels.infer_task(values[:, 0])) == "values":
-            return Labels("values", values, names)
-        # Long codes have more digits than a float.
-        pairs = zip(cells, values[:, 0].tolist(), strict=True)
-        keys = [int(cell) if cell.isdecimal() else value for cell, value in pairs]
-        if mark.sign == ",":
-            cells = [cell.replace(".", "").replace(",", ".") for cell in cells]
-        cells = [cell.replace("\u2212", "-") for cell in cells]
-        return _labels.classes(list(zip(keys, cells, strict=True)) if match_case else keys, cells)
-
-
-def _name(table: Table, index: int, default: str | None = None) -> str:
-    name = table.names[index] if table.names else ""
-    return name or (f"column_{index}" if default is None else default)
+    if kind != "number" or not all(marks(cell) or is_missing(cell) for cell in cells):
+        return _labels.text_classes(
+            cells, task, match_case, lambda row, problem: table._fault(row, index, problem), codes
+        )
+    firsts = np.empty(len(cells))
+    firsts[codes] = values().values[:, 0]
+    # Long codes have more digits than a float.
+    pairs = zip(cells, firsts.tolist(), strict=True)
+    keys = [int(cell) if cell.isdecimal() else value for cell, value in pairs]
+    if numbers.mark == "," and table._is_text(index):
+        cells = [cell.replace(".", "").replace(",", ".") for cell in cells]
+    cells = [cell.replace("\u2212", "-") for cell in cells]
+    return _labels.classes(
+        list(zip(keys, cells, strict=True)) if match_case else keys, cells, codes
+    )
 
 
 @contextlib.contextmanager
@@ -195,6 +221,6 @@ def _naming(table: Table) -> Iterator[None]:
     try:
         yield
     except ValueError as error:
-        if str(error).startswith(f"{table._path}, line"):
+        if str(error).startswith(f"{table._path}, "):
             raise
         raise ValueError(f"{table._path}: {error}") from None

@@ -1,91 +1,168 @@
-"""Telling a table's header from the titles above it and the rows below."""
+"""Telling a table's header from the titles above it and the rows below. No reader library does."""
 
-import itertools
+import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from lpjax.data._tables._names import COMMENT
-from lpjax.data._tables._numbers import is_missing, marks
+from lpjax.data._names import COMMENT, bare
+from lpjax.data._tables._cells import is_missing, kind_of, marks, to_number, usual_kind
+from lpjax.data._tables._table import warn
 
-# The first rows decide the layout: this many, or fewer if they are very long.
-SAMPLE_ROWS = 100
-_SAMPLE_CELLS = 20_000
+_SAY_HEADER = (
+    "say whether it is a header (--header true or false for lpjax predict, data.header= for "
+    "lpjax train, header= in Python)"
+)
+# "Na" and "Nd" are elements.
+_NOT_MEASURED = re.compile(r"[<>≤≥~≈]=? ?(-?[\d.,]+|lo[dq])|(?!(?-i:N[ad])$)n[./]? ?[ad]\.?", re.I)
+_YEAR = re.compile(r"(1[89]|2[01])\d\d")
+_FAR = 10  # In ranges of the rest of the column.
 
 
 class Row(NamedTuple):
     line: int
     cells: list[str]
+    span: int = 1  # In lines.
 
     def extent(self) -> int:
         """The length without the empty cells at the end."""
-        return next(n for n in range(len(self.cells), 0, -1) if self.cells[n - 1])
+        return next((n for n in range(len(self.cells), 0, -1) if self.cells[n - 1]), 0)
 
-
-def sample(rows: Iterable[Row]) -> list[Row]:
-    chosen, cells = [], 0
-    for row in itertools.islice(rows, SAMPLE_ROWS):
-        chosen.append(row)
-        cells += len(row.cells)
-        if cells > _SAMPLE_CELLS and len(chosen) >= 10:
-            break
-    return chosen
+    def is_comment(self) -> bool:
+        """Rows such as "#N/A,1", "#ff0000,1" and "#,1" are none."""
+        sign = COMMENT.match(self.cells[0])
+        return sign is not None and (bool(sign[1]) or not any(map(marks, self.cells)))
 
 
 def usual_length(rows: list[Row]) -> int:
     """The commonest length among the rows with numbers, then among all, then the latest."""
-    rows = sample(rows)[::-1]
     with_numbers = Counter(len(row.cells) for row in rows if any(map(marks, row.cells)))
-    of_all = Counter(len(row.cells) for row in rows)
+    of_all = Counter(len(row.cells) for row in reversed(rows))
     return max(of_all, key=lambda length: (with_numbers[length], of_all[length]))
 
 
-def column_kinds(rows: list[Row]) -> tuple[list[int], list[int]]:
-    """The columns that hold anything, and those of them that hold mostly numbers."""
-    length = usual_length(rows)
-    full = [row for row in sample(rows) if len(row.cells) == length]
-    columns = list(zip(*(row.cells for row in full[len(full) // 2 :]), strict=True))
-    used = [i for i, column in enumerate(columns) if any(column)]
-    return used, [i for i in used if _mostly_numbers(columns[i])]
+class Top:
+    """The first rows of a table. A header has words where the rows below it have values.
 
+    Attributes:
+        candidates: the rows that look like a header.
+        start: the first row of a table that has no header.
+    """
 
-def filled(row: Row, columns: list[int]) -> list[str]:
-    return [row.cells[i] for i in columns if i < len(row.cells) and row.cells[i]]
+    def __init__(self, rows: list[Row]) -> None:
+        self.rows, self.length = rows, usual_length(rows)
+        self.full = [row for row in rows if len(row.cells) == self.length]
+        columns = list(zip(*(row.cells for row in self.full[len(self.full) // 2 :]), strict=True))
+        self.used = {i: usual_kind(column) for i, column in enumerate(columns) if any(column)}
+        kinds = {i: kind for i, kind in self.used.items() if kind not in ("text", "missing")}
+        self.kinds = {i: kind for i, kind in kinds.items() if kind == "number"} or kinds
+        first = next(filter(self._is_complete, self.full), rows[-1])
+        above = [row for row in rows if row.line < first.line and self._has_words(row)]
+        self.candidates = [row for row in above if not row.is_comment()] or above
+        if not self.kinds:  # Nothing tells names from values.
+            self.candidates = [row for row in self.full if self._is_filled(row)][:1] or rows[:1]
+        # A lone first cell is a title, and ",,cat" is an example.
+        starts = (row for row in self.full if row.extent() > 1 or self._has_label(row))
+        self.start = min(first, next(starts, first))
 
+    def header(self, names: Sequence[str], is_wanted: bool, path: str) -> Row | None:
+        """The row that has `names`, or else the one that looks like a header beyond doubt."""
+        last = min(reversed(self.candidates), key=self._share, default=self.start)
+        reach = [row for row in self.rows[:-1] if row.line <= last.line or not self.kinds]
+        if named := [row for row in reach if self._has_names(row, names)]:
+            if not (self.candidates or is_wanted) and self._has_label(named[-1]):
+                raise _doubt(named[-1])
+            return named[-1 if self.kinds else 0]
+        if not self.candidates:
+            return last if is_wanted or self._has_years(last) else None
+        above = [row for row in self.full if row.line < last.line and self._is_filled(row)]
+        rivals = [row for row in above if row in self.candidates or self._has_label(row)]
+        if is_wanted:
+            return [*rivals, last][0]
+        cells = self._values(last).values()
+        odd = [bool(marks(c) or is_missing(c) or _NOT_MEASURED.fullmatch(c)) for c in cells]
+        # A label alone says little: the column "spam" may well hold "spam" and "ham".
+        is_odd = any(odd) or len({*cells}) < len(cells)
+        if (
+            all(odd or [False])
+            or (rivals and is_odd)
+            or (self._has_label(last) and (rivals or is_odd))
+        ):
+            raise _doubt(last)
+        if rivals:
+            warn(
+                f"{path}: lines {rivals[-1].line} and {last.line} could each be the header. Line "
+                f"{last.line} is taken. If it holds units or an example, delete or correct it."
+            )
+        return last
 
-def share_of_values(row: Row, numeric: list[int]) -> float:
-    cells = filled(row, numeric)
-    return sum(bool(marks(cell)) or is_missing(cell) for cell in cells) / max(len(cells), 1)
+    def check_no_header(self, path: str) -> None:
+        """Raise if the numbers of the first row may be names."""
+        first, below = self.start, [row.cells for row in self.full if row.line > self.start.line]
+        if not below or self._has_label(first):
+            return
+        numbers = [cell for cell in first.cells if marks(cell)]
+        if numbers and numbers == [*map(str, range(len(numbers)))]:  # As pandas names columns.
+            doubt = f"line {first.line} may number the columns or be a row"
+            if len(numbers) > 2 or not first.cells[0]:
+                raise ValueError(f"{doubt}; {_SAY_HEADER}")
+            if any(cell not in rest for cell, *rest in zip(first.cells, *below, strict=True)):
+                warn(f"{path}: {doubt}, and is read as a row; {_SAY_HEADER}.")
+        far = sum(_is_far(*cells) for cells in zip(first.cells, *below, strict=True))
+        if len(below) >= (2 if len(numbers) < first.extent() else 5) and 2 * far > len(numbers) > 1:
+            problem = f"the numbers of line {first.line} lie far outside their columns"
+            raise ValueError(f"{problem}, so they may be names; {_SAY_HEADER}")
 
+    def _values(self, row: Row) -> dict[int, str]:
+        return {i: row.cells[i] for i in self.kinds if i < len(row.cells) and row.cells[i]}
 
-def find_header(rows: list[Row]) -> tuple[Row | None, int]:
-    """Return the header and the index of the first row of data. Above them are titles."""
-    rows = sample(rows)
-    length = usual_length(rows)
-    used, numeric = column_kinds(rows)
-    if not numeric:  # Nothing tells names from values.
-        return next((row, i + 1) for i, row in enumerate(rows) if len(row.cells) == length)
+    def _share(self, row: Row) -> float:
+        fits = [
+            kind_of(cell) in (self.kinds[i], "missing") for i, cell in self._values(row).items()
+        ]
+        return sum(fits) / len(fits) if fits else 1
 
-    def share(row: Row) -> float:
-        return share_of_values(row, numeric)
+    def _is_complete(self, row: Row) -> bool:
+        return not row.is_comment() and all(
+            kind_of(row.cells[i]) == k for i, k in self.kinds.items()
+        )
 
-    def is_header(row: Row) -> bool:
+    def _is_filled(self, row: Row) -> bool:
+        return len(row.cells) == self.length and all(row.cells[i] for i in [*self.used][1:])
+
+    def _has_words(self, row: Row) -> bool:
+        count = sum(bool(row.cells[i]) for i in self.used if i < len(row.cells))
         # An index column often has no name.
-        named = 2 * len(filled(row, used)) > len(used) or (len(used) == 2 and not row.cells[0])
-        fits = numeric[-1] < row.extent() and len(row.cells) <= length + 1
-        return named and fits and share(row) < 0.5
+        named = 2 * count > len(self.used) or (len(self.used) == 2 and not row.cells[0])
+        fits = max(self.kinds, default=0) < row.extent() and len(row.cells) <= self.length + 1
+        return named and fits and self._share(row) < 0.5
 
-    def is_complete(row: Row) -> bool:
-        return len(row.cells) == length and all(marks(row.cells[i]) for i in numeric)
+    def _has_names(self, row: Row, names: Sequence[str]) -> bool:
+        """Whether `row` has all the `names`, or one of them that is a word."""
+        found = (wanted := {*map(bare, names)}) & {*map(bare, row.cells)}
+        fits = bool(found) and self.length - 1 <= row.extent() <= self.length
+        return fits and (found == wanted or not all(map(marks, found)))
 
-    first = next((i for i, row in enumerate(rows) if is_complete(row)), len(rows) - 1)
-    if candidates := [row for row in reversed(rows[:first]) if is_header(row)]:
-        plain = [row for row in candidates if not COMMENT.match(row.cells[0])]
-        header = min(plain or candidates, key=share)
-        return header, rows.index(header) + 1
-    return None, next((i for i in range(first) if share(rows[i]) >= 0.5), first)
+    def _has_years(self, row: Row) -> bool:
+        """Whether the numbers of `row` are years in order, above columns of other numbers."""
+        years = {i: cell for i, cell in enumerate(row.cells) if marks(cell)}
+        below = [other.cells[i] for other in self.full if other.line > row.line for i in years]
+        is_ordered = sorted({*years.values()}) in ([*years.values()], [*years.values()][::-1])
+        are_years = len(years) > 1 and all(map(_YEAR.fullmatch, years.values())) and is_ordered
+        alike = sum(bool(_YEAR.fullmatch(cell)) for cell in below)
+        return are_years and 4 * alike < len(below) and not self._has_label(row)
+
+    def _has_label(self, row: Row) -> bool:
+        """Whether a word of `row` recurs in its column."""
+        words = [(i, c) for i, c in enumerate(row.cells[: self.length]) if c and not marks(c)]
+        return any(r.cells[i] == c for r in self.full if r.line > row.line for i, c in words)
 
 
-def _mostly_numbers(column: tuple[str, ...]) -> bool:
-    cells = [cell for cell in column if not is_missing(cell)]
-    return 2 * sum(bool(marks(cell)) for cell in cells) >= len(cells) > 0
+def _doubt(row: Row) -> ValueError:
+    return ValueError(f"line {row.line} may name the columns or be a row; {_SAY_HEADER}")
+
+
+def _is_far(cell: str, *below: str) -> bool:
+    value, *rest = [to_number(c, marks(c)[0]) for c in (cell, *below) if marks(c)] or [0]
+    low, high = min(rest, default=0), max(rest, default=0)
+    return bool(marks(cell)) and max(low - value, value - high) > _FAR * (high - low) > 0

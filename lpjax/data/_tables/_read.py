@@ -1,90 +1,147 @@
-"""From a file to a table: CSV, TSV and columns set apart by white space."""
+"""From a file of any format, or a DataFrame, to a `Table`."""
 
+import bz2
 import gzip
+import io
+import lzma
 import os
 import re
 import unicodedata
-import warnings
+import zipfile
 import zlib
 from collections.abc import Sequence
+from typing import Any
+
+import pyarrow as pa
 
 from lpjax.data._decode import decode, is_unicode
-from lpjax.data._idx import GZIP_MAGIC
-from lpjax.data._limits import MOST_TABLE_BYTES
-from lpjax.data._tables._comments import warn_if_commented_out
-from lpjax.data._tables._layout import find_table
-from lpjax.data._tables._table import Table
+from lpjax.data._limits import check_table_size
+from lpjax.data._tables._table import Table, warn
+from lpjax.data._tables._text import parse
+from lpjax.data._tables._typed import from_columnar, from_frame, read_sheet
 
-# Invisible marks, and the end-of-file mark of DOS.
-_INVISIBLE = "\ufeff\u200b\x1a"
+Source = Any  # A path, or what `pyarrow.table` takes.
+_STREAMS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zX": lzma.open}
+_ZIP, _OLD_EXCEL = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+_INVISIBLE = "\ufeff\u200b\x1a"  # The last is the end-of-file mark of DOS.
+# RuntimeError is that of an encrypted archive.
+_DAMAGE = EOFError, OSError, RuntimeError, lzma.LZMAError, zipfile.BadZipFile, zlib.error
 
 
 def read_table(
-    path: str | os.PathLike[str],
+    path: Source,
     *,
     decimal: str | None = None,
     header: bool | None = None,
     encoding: str | None = None,
+    sheet: str | None = None,
 ) -> Table:
-    """Read a table of at most 256 MiB, gzipped or not, finding its encoding, delimiter and header.
+    """Read a table of at most 512 MiB, finding its format, delimiter and header.
 
     Args:
-        path: The file.
+        path: A file of delimited text, `.xlsx`, Parquet or Feather, compressed or not; or a
+            DataFrame, or a dict of columns.
         decimal: "." or ",", where the numbers themselves do not settle the decimal mark.
         header: Whether the first row holds names, where it could be either.
         encoding: That of the text, such as "cp1251", if it is not UTF-8, UTF-16 or Windows-1252.
+        sheet: The name of a workbook's sheet, if it is not the first.
     """
-    return read_expecting((), os.fspath(path), decimal, header, encoding)
+    return read_expecting((), path, decimal, header, encoding, sheet)
 
 
 def read_expecting(
-    names: Sequence[str], path: str, decimal: str | None, header: bool | None, encoding: str | None
+    names: Sequence[str],
+    source: Source,
+    decimal: str | None = None,
+    header: bool | None = None,
+    encoding: str | None = None,
+    sheet: str | None = None,
 ) -> Table:
     """As `read_table`, for a caller who knows `names` that a header would have."""
     if decimal not in (None, ".", ","):
         raise ValueError(f"decimal must be '.' or ',', got {decimal!r}")
     if not isinstance(header, bool | None):
         raise ValueError(f"header must be True, False or None, got {header!r}")
-    with open(path, "rb") as file:
+    if isinstance(source, Table):
+        return source
+    is_file = isinstance(source, str | os.PathLike)
+    path = os.path.expanduser(source) if is_file else f"the {type(source).__name__}"
+    with open(path, "rb") if is_file else io.BytesIO() as file:
         try:
-            source = gzip.GzipFile(fileobj=file) if file.peek().startswith(GZIP_MAGIC) else file
-            content = source.read(MOST_TABLE_BYTES + 1)
-        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-            raise ValueError(f"cannot read {path}: damaged gzip data ({error})") from None
-    try:
-        text = _text(content, encoding)
-        if encoding is None and not is_unicode(content):
-            _warn_of_guess(path, text)
-        layout = find_table(text, header, names)
-    except ValueError as error:
-        raise ValueError(f"cannot read {path}: {error}") from None
-    for doubt in layout.doubts:
-        warnings.warn(f"{path}: {doubt}", stacklevel=3)
-    warn_if_commented_out(path, layout.rows)
-    return Table(path, layout, decimal)
+            if not is_file:
+                table = from_frame(source, path)
+            elif (content := _unpack(file)).startswith((b"PAR1\x15", b"ARROW1\0")):
+                table = from_columnar(content, path)
+            elif content.startswith(_ZIP):
+                _checked(zipfile.ZipFile(io.BytesIO(content)))
+                title, content = read_sheet(content, sheet, path)
+                content = _utf8(content, None, path)
+                table = parse(content, f"{path}, sheet {title!r}", header, names, ",")
+            else:
+                table = parse(_utf8(content, encoding, path), path, header, names)
+        except (ValueError, pa.ArrowException) as error:
+            raise ValueError(f"cannot read {path}: {error}") from None
+        except _DAMAGE as error:
+            raise ValueError(f"cannot read {path}: damaged data ({error})") from None
+    if sheet is not None and table._path == path:
+        raise ValueError(f"{path} is not a workbook, so it has no sheet {sheet!r}")
+    table._decimal = decimal
+    return table
 
 
-def _text(content: bytes, encoding: str | None) -> str:
-    if len(content) > MOST_TABLE_BYTES:
-        raise ValueError(f"it is larger than {MOST_TABLE_BYTES >> 20} MiB, the limit for a table")
-    try:
-        text = decode(content) if encoding is None else content.decode(encoding)
-    except LookupError:
-        raise ValueError(f"{encoding!r} is not an encoding, as cp1251 and shift_jis are") from None
-    except UnicodeDecodeError as error:
-        raise ValueError(f"byte {error.start + 1} does not fit the encoding {encoding}") from None
-    if "\0" in text:
+def _unpack(file: Any) -> bytes:
+    """The bytes of a file, or of the one file inside it."""
+    start = file.peek(4)
+    opener = next((f for magic, f in _STREAMS.items() if start.startswith(magic)), None)
+    content = _limited(opener(file) if opener else file)
+    if content.startswith(_ZIP):
+        archive = zipfile.ZipFile(io.BytesIO(content))
+        hidden = re.compile(r"(^|/)(\.|__MACOSX/|$)")
+        members = [name for name in archive.namelist() if not hidden.search(name)]
+        if "xl/workbook.xml" not in members:
+            if len(members) != 1:
+                raise ValueError(f"it holds {len(members)} files, {members[:5]}; unpack the table")
+            content = _limited(_checked(archive).open(members[0]))
+    return content
+
+
+def _limited(file: Any) -> bytes:
+    content = io.BytesIO()
+    while piece := file.read(2**22):
+        check_table_size(size=content.tell() + len(piece))
+        content.write(piece)
+    return content.getvalue()
+
+
+def _checked(archive: zipfile.ZipFile) -> zipfile.ZipFile:
+    check_table_size(size=sum(member.file_size for member in archive.filelist))
+    if any(member.compress_type > zipfile.ZIP_DEFLATED for member in archive.filelist):
+        raise ValueError("it is not compressed in the usual way; unpack it")  # Those are unbounded.
+    return archive
+
+
+def _utf8(content: bytes, encoding: str | None, path: str) -> bytes:
+    """The text without what differs from one system to the next."""
+    if content.startswith(_OLD_EXCEL):
+        raise ValueError("it is an .xls file, or has a password; save it as plain .xlsx or CSV")
+    if encoding is not None or not content.isascii() or b"\x1a" in content:
+        try:
+            text = decode(content) if encoding is None else content.decode(encoding)
+        except LookupError:
+            raise ValueError(f"{encoding!r} is not an encoding, as cp1251 is") from None
+        except UnicodeDecodeError as error:
+            raise ValueError(f"byte {error.start + 1} does not fit {encoding}") from None
+        if encoding is None and "\0" not in text and not is_unicode(content):
+            word = re.search(r"[A-Za-z]{0,12}[^\x00-\x7f][^\s,;|]{0,12}", text)
+            warn(
+                f"{path} is not UTF-8, and is read as Windows-1252, which gives "
+                f"{word and word[0]!r}. If that is wrong, give the encoding, such as cp1251 "
+                "(--encoding for lpjax predict, data.encoding= for lpjax train, encoding= in "
+                "Python)."
+            )
+        for mark in _INVISIBLE:
+            text = text.replace(mark, "")
+        content = unicodedata.normalize("NFC", text).encode()
+    if b"\0" in content:
         raise ValueError("it is not plain text; save it as CSV in UTF-8")
-    for mark in _INVISIBLE:
-        text = text.replace(mark, "")
-    return unicodedata.normalize("NFC", text.replace("\r\n", "\n").replace("\r", "\n"))
-
-
-def _warn_of_guess(path: str, text: str) -> None:
-    if word := re.search(r"[A-Za-z]{0,12}[^\x00-\x7f][^\s,;|]{0,12}", text):
-        warnings.warn(
-            f"{path} is not UTF-8, and is read as Windows-1252, which gives {word[0]!r}. If that "
-            "is wrong, give the encoding, such as cp1251 or shift_jis (--encoding for lpjax "
-            "predict, data.encoding= for lpjax train, encoding= in Python).",
-            stacklevel=4,
-        )
+    return content.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in content else content

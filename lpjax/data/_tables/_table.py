@@ -1,35 +1,21 @@
-"""The cells of a table, as text and as numbers."""
+"""The columns of a table, and the places of its cells."""
 
-import contextlib
+import copy
+import sys
+import warnings
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from lpjax.data._tables import _numbers as numerals
-from lpjax.data._tables._layout import Layout
-from lpjax.data._tables._names import bare, fold
-from lpjax.data._tables._records import name_lines
+from lpjax.data._names import bare, fold
 
 Column = str | int
-_UNCLEAR = (
-    "the mark in {!r} may set off decimals or thousands; give the decimal mark (--decimal for "
-    "lpjax predict, data.decimal=comma or point for lpjax train, decimal= in Python)"
-)
-
-
-class Mark(NamedTuple):
-    """The decimal mark, or None if nothing tells, and whether the user or a cell says so.
-
-    A shown mark settles the cells that have it. A given one also makes thousands of the other.
-    """
-
-    sign: str | None
-    is_given: bool = False
-    is_shown: bool = False
 
 
 class Table:
@@ -43,13 +29,25 @@ class Table:
         width: the number of columns.
     """
 
-    def __init__(self, path: str, layout: Layout, decimal: str | None) -> None:
-        self._path, self._layout, self._decimal = path, layout, decimal
-        self.names = None if layout.header is None else tuple(layout.header.cells)
-        self.width = len(layout.rows[0].cells)
+    def __init__(
+        self,
+        path: str,
+        names: Sequence[str] | None,
+        columns: list[Any],
+        lines: NDArray[np.int32],
+        header_line: int = 0,
+        delimiter: str | None = None,
+    ) -> None:
+        # A column is text without nulls, or numbers. Without a delimiter, `lines` count rows.
+        self._path, self._columns, self._lines = path, columns, lines
+        self._header_line, self._delimiter = header_line, delimiter
+        self._decimal: str | None = None
+        self._skipped: list[int] = []
+        self.names = None if names is None else tuple(names)
+        self.width = len(columns)
 
     def __len__(self) -> int:
-        return len(self._layout.rows)
+        return len(self._lines)
 
     def __contains__(self, name: str) -> bool:
         return bool(self._alike(name))
@@ -63,13 +61,13 @@ class Table:
             if not -self.width <= column < self.width:
                 raise ValueError(f"{self._path} has {self.width} columns, and none at {column}")
             return column % self.width
-        if (header := self._layout.header) is None:
+        if self.names is None:
             raise ValueError(f"{self._path} has no header, so no column is called {column!r}")
         alike = self._alike(column)
-        found = [i for i in alike if header.cells[i] == column] or alike
-        place = f"{self._path}, line {header.line}"
+        found = [i for i in alike if self.names[i] == column] or alike
+        place = self._path + f", line {self._header_line}" * bool(self._header_line)
         if not found:
-            shown = ", ".join(repr(name[:40]) for name in header.cells[:12])
+            shown = ", ".join(repr(name[:40]) for name in self.names[:12])
             more = ", ..." * (self.width > 12)
             raise ValueError(f"{place}: no column is called {column!r}; there are {shown}{more}")
         if len(found) > 1:
@@ -80,88 +78,64 @@ class Table:
 
     def text(self, column: Column) -> list[str]:
         """Return a column's cells, none of which may be empty."""
-        index = self.index(column)
-        cells = self._cells(index)
+        cells = self._text(index := self.index(column)).to_pylist()
         if "" in cells:
             raise self._fault(cells.index(""), index, "the cell is empty")
         return cells
 
     def numbers(self, columns: Sequence[Column] | None = None) -> NDArray[np.float64]:
         """Return `columns`, by default all, as finite numbers of shape (rows, columns)."""
+        from lpjax.data._tables._numbers import Numbers
+
         if isinstance(columns, str):
             raise TypeError(f"columns must be a list, such as [{columns!r}]")
         indices = [*map(self.index, range(self.width) if columns is None else columns)]
-        return self._numbers(indices, self._find_mark(indices))
+        numbers = Numbers(self, indices)
+        values = [self._complete(i, numbers.read(i)) for i in indices]
+        return np.ascontiguousarray(np.reshape(values, (len(indices), len(self))).T)
 
-    def _numbers(self, indices: list[int], mark: Mark) -> NDArray[np.float64]:
-        if not (mark.is_given or mark.is_shown or self._layout.delimiter == ","):
-            self._check_no_thousands(indices, mark.sign or ".")
-        cells = [row.cells[i] for row in self._layout.rows for i in indices]
-        values = _plain(cells) if mark.sign == "." else None
-        if values is None:
-            values = np.fromiter(self._convert(cells, indices, mark), np.float64, len(cells))
-        return values.reshape(len(self), len(indices))
+    def _is_text(self, index: int) -> bool:
+        return bool(pa.types.is_string(self._columns[index].type))
 
-    def _cells(self, index: int) -> list[str]:
-        return [row.cells[index] for row in self._layout.rows]
+    def _text(self, index: int, rows: Sequence[int] | None = None) -> Any:
+        cells = self._columns[index] if rows is None else self._columns[index].take(rows)
+        return cells if self._is_text(index) else cells.cast(pa.string()).fill_null("")
+
+    def _distinct(self, index: int) -> tuple[Any, NDArray[np.int32]]:
+        """A column's different cells in the order of appearance, and the number of each row's."""
+        coded = self._text(index).dictionary_encode().combine_chunks()
+        return coded.dictionary, coded.indices.to_numpy()
+
+    def _matches(self, index: int, pattern: str) -> NDArray[np.bool_]:
+        return np.asarray(pc.match_substring_regex(self._text(index), pattern))
+
+    def _complete(self, index: int, values: NDArray[np.float64]) -> NDArray[np.float64]:
+        if (gaps := np.isnan(values)).any():
+            raise self._cell_fault(int(gaps.argmax()), index, "is not a finite number")
+        return values
+
+    def _empty_rows(self) -> NDArray[np.bool_]:
+        empty = np.ones(len(self), bool)
+        for cells in self._columns:
+            if not (empty := empty & (pc.binary_length(cells).to_numpy() == 0)).any():
+                break
+        return empty
+
+    def _without(self, rows: NDArray[np.bool_]) -> "Table":
+        if not rows.any():
+            return self
+        table, kept = copy.copy(self), pa.array(~rows)
+        table._columns = [cells.filter(kept) for cells in self._columns]
+        table._lines, table._skipped = (
+            self._lines[~rows],
+            self._skipped + self._lines[rows].tolist(),
+        )
+        return table
 
     def _alike(self, name: str) -> list[int]:
         if found := self._positions.get(fold(name)) or self._positions.get(bare(name)):
             return found
         return [0] if self.names and bare(self.names[0]) == bare(name) else []
-
-    def _check_no_thousands(self, indices: list[int], mark: str) -> None:
-        """Raise for a column such as 950, 1.200, 870."""
-        for index in indices:
-            if (row := numerals.first_thousand(cells := self._cells(index), mark)) is not None:
-                raise self._fault(row, index, _UNCLEAR.format(cells[row]))
-
-    def _convert(self, cells: list[str], indices: list[int], found: Mark) -> Iterator[float]:
-        mark = found.sign
-        grouped = found.is_given or (mark and numerals.shows_grouping(cells, mark))
-        for place, cell in enumerate(cells):
-            marks = numerals.marks(cell)
-            if not marks:
-                problem = f"{cell[:40]!r} is not a finite number" if cell else "the cell is empty"
-            elif mark and mark not in marks:
-                problem = f"{cell[:40]!r} does not have the table's decimal mark, {mark!r}"
-            elif not grouped and not (mark and mark in cell) and numerals.is_unclear(cell):
-                problem = _UNCLEAR.format(cell)
-            elif np.isfinite(value := numerals.to_number(cell, mark or marks[0])):
-                yield value
-                continue
-            else:
-                problem = f"{cell[:40]!r} is too large"
-            row, column = divmod(place, len(indices))
-            raise self._fault(row, indices[column], problem)
-
-    def _find_mark(self, indices: list[int], usual: str | None = None) -> Mark:
-        """The mark of the columns `indices`. The user's `usual` one holds unless they show it."""
-        if self._decimal:
-            return Mark(self._decimal, is_given=True)
-        if shown := numerals.find_mark(self._marked(indices)):
-            return Mark(shown, is_given=shown == usual, is_shown=True)
-        if usual and usual != self._layout.delimiter:
-            return Mark(usual, is_shown=True)
-        if self._layout.delimiter == ",":
-            return Mark(".")
-        # Other columns may hold versions or lists, so their mark leaves "950, 1.200" in doubt.
-        others = {
-            index: sign
-            for index in {*range(self.width)} - {*indices}
-            if (sign := numerals.find_mark(self._marked([index])))
-        }
-        if len(signs := {*others.values()}) == 1 and any(map(self._is_numeric, others)):
-            return Mark(signs.pop())
-        # Semicolons and decimal commas suggest a country that writes 1.234 for a whole number.
-        return Mark(None if self._layout.delimiter == ";" or "," in signs else ".")
-
-    def _is_numeric(self, index: int) -> bool:
-        return all(numerals.marks(cell) or numerals.is_missing(cell) for cell in self._cells(index))
-
-    def _marked(self, indices: list[int]) -> Iterator[str]:
-        cells = (row.cells[i] for row in self._layout.rows for i in indices)
-        return (cell for cell in cells if "." in cell or "," in cell)
 
     @cached_property
     def _positions(self) -> dict[str, list[int]]:
@@ -170,27 +144,43 @@ class Table:
             positions[fold(name)].append(index)
         return dict(positions)
 
-    def _account(self, mark: Mark) -> str:
+    def _name(self, index: int) -> str:
+        return (self.names[index] if self.names else "") or f"column_{index}"
+
+    def _name_rows(self, lines: Iterable[int]) -> str:
+        return name_lines(sorted(lines), "line" if self._delimiter else "row")
+
+    def _account(self, mark: str | None) -> str:
         """One line on how the file was read, by which a user can see a wrong guess."""
-        layout = self._layout
-        header = f"header on line {layout.header.line}" if layout.header else "no header"
-        decimal = {".": ", decimal point", ",": ", decimal comma", None: ""}[mark.sign]
-        skipped = [name_lines(layout.skipped)] if layout.skipped else []
-        if blank := layout.blank_lines:
-            skipped.append(f"{blank} blank line{'s' * (blank > 1)}")
-        end = f"; skipped {', and '.join(skipped)}" if skipped else ""
-        return f"{self._path}: {len(self)} row{'s' * (len(self) > 1)}, {header}{decimal}{end}"
+        text = f"{self._path}: {len(self)} row{'s' * (len(self) > 1)}"
+        if self._delimiter:
+            text += f", header on line {self._header_line}" if self.names else ", no header"
+            text += {".": ", decimal point", ",": ", decimal comma", None: ""}[mark]
+        return text + (f"; skipped {self._name_rows(self._skipped)}" if self._skipped else "")
 
     def _fault(self, row: int, index: int, problem: str) -> ValueError:
         name = f" ({self.names[index][:40]!r})" if self.names else ""
-        place = f"line {self._layout.rows[row].line} (row {row + 1}), column {index + 1}{name}"
-        return ValueError(f"{self._path}, {place}: {problem}")
+        place = self._name_rows([self._lines[row]]) + f" (row {row + 1})" * bool(self._delimiter)
+        return ValueError(f"{self._path}, {place}, column {index + 1}{name}: {problem}")
+
+    def _cell_fault(self, row: int, index: int, problem: str) -> ValueError:
+        cell = self._text(index, [row])[0].as_py()
+        return self._fault(row, index, f"{cell[:40]!r} {problem}" if cell else "the cell is empty")
 
 
-def _plain(cells: list[str]) -> NDArray[np.float64] | None:
-    """The quick way, for numbers as programs write them."""
-    if not any("_" in cell for cell in cells):
-        with contextlib.suppress(ValueError):
-            values = np.fromiter(map(float, cells), np.float64, len(cells))
-            return values if np.isfinite(values).all() else None
-    return None
+def name_lines(lines: Sequence[int], word: str = "line") -> str:
+    """Rising numbers as "line 4" or "lines 1 to 3, 7 and 9"."""
+    runs = np.split(lines, np.flatnonzero(np.diff(lines) > 1)[:10] + 1)
+    parts: list[str] = []
+    for run in runs[:10]:
+        parts += [f"{run[0]} to {run[-1]}"] if len(run) > 2 else map(str, run)
+    *others, last = parts + [f"{len(run)} more" for run in runs[10:]]
+    return f"{word}{'s' * (len(lines) > 1)} {', '.join(others)}{' and ' * bool(others)}{last}"
+
+
+def warn(message: str) -> None:
+    """Warn at the first caller outside `lpjax.data`."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals["__name__"].startswith("lpjax.data"):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)

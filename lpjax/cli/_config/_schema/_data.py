@@ -41,10 +41,11 @@ class IndianPinesConfig:
 class TableConfig:
     name: ClassVar[str] = "table"
     path: str | None = None
-    # Each of these three is a name, a position from 0, or a list of them.
+    # Each of these four is a name, a position from 0, or a list of them.
     label: Any = None
     columns: Any = None
     ignore: Any = None
+    categories: Any = None
     task: str | None = None
     validation_share: float = 0.2
     seed: int = 0
@@ -53,6 +54,8 @@ class TableConfig:
     decimal: str | None = None
     header: bool | None = None
     encoding: str | None = None
+    sheet: str | None = None
+    day_first: bool | None = None
 
     def build(self) -> data.Dataset:
         if self.path is None or self.label is None:
@@ -60,9 +63,8 @@ class TableConfig:
                 "data=table needs data.path=FILE and data.label=COLUMN, which is a name or a "
                 "position from 0; -1 is the last."
             )
-        ignore = () if self.ignore is None else self.ignore
-        options: dict[str, Any] = vars(self) | {"ignore": ignore, "decimal": self.mark()}
-        return data.table(**options)
+        options: dict[str, Any] = vars(self) | {"decimal": self.mark()}
+        return data.table(**{key: value for key, value in options.items() if value is not None})
 
     def mark(self) -> str | None:
         """`decimal` as a sign. It has names, since Hydra would take a bare comma for a sweep."""

@@ -1,0 +1,69 @@
+"""Columns of dates, with or without a time of day."""
+
+import contextlib
+import re
+from datetime import UTC, datetime
+from functools import lru_cache
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from lpjax.data._tables._cells import DATE, is_missing
+from lpjax.data._tables._table import Table
+
+_DAY = 86_400
+_DATES = "%Y %m %d", "%d %b %Y", "%d %B %Y", "%d %b %y", "%b %d %Y", "%B %d %Y"
+_ORDERED = {True: ("%d %m %Y", "%d %m %y"), False: ("%m %d %Y", "%m %d %y")}
+_CLOCKS = "%H:%M:%S", "%H:%M", "%H:%M:%S.%f"
+_TIMES = *_CLOCKS, *(f"{clock}%z" for clock in _CLOCKS), "%I:%M%p", "%I:%M:%S%p"
+_NUMERIC = re.compile(r"(\d\d?)([-/.])(\d\d?)[-/.]")
+
+
+def read_dates(
+    table: Table, index: int, day_first: bool | None, usual: bool | None = None
+) -> tuple[NDArray[np.float64], bool | None]:
+    """Days since 1970 in UTC or NaN, and whether the day comes first, if the dates have an order.
+
+    `day_first` is the user's word. The `usual` order holds unless the dates show another.
+    """
+    distinct, codes = table._distinct(index)
+    with contextlib.suppress(pa.ArrowInvalid):
+        distinct[:20].cast(pa.timestamp("us"))  # A cast that fails is slow.
+        return distinct.cast(pa.timestamp("us")).cast(pa.int64()).to_numpy()[codes] / 864e8, None
+    cells = distinct.to_pylist()
+
+    def fault(code: int, problem: str) -> ValueError:
+        return table._cell_fault(int((codes == code).argmax()), index, problem)
+
+    numeric = {code: found for code, cell in enumerate(cells) if (found := _NUMERIC.match(cell))}
+    if numeric and day_first is None:
+        shown = [int(m[1]) > 12 for m in numeric.values() if max(int(m[1]), int(m[3])) > 12]
+        code, found = next(iter(numeric.items()))
+        day_first = shown[0] if shown else True if found[2] == "." else usual
+        if day_first is None:
+            raise fault(
+                code,
+                "may have the day or the month first; write dates as 2024-01-31, or give "
+                "day_first (--day-first true or false for lpjax predict, data.day_first= for "
+                "lpjax train, day_first= in Python)",
+            )
+    days = np.full(len(cells), np.nan)
+    for code, cell in enumerate(cells):
+        if parts := DATE.fullmatch(cell):
+            date = _seconds(re.sub(r"\W+", " ", parts[1]), _DATES + _ORDERED[bool(day_first)])
+            time = re.sub(r"\s", "", parts[2] or "0:00").replace("UTC", "Z")
+            days[code] = (date + _seconds(f"1970 {time}", _TIMES, "%Y ")) / _DAY
+        if np.isnan(days[code]) and not is_missing(cell):
+            order = f" with the {'day' if day_first else 'month'} first" * (code in numeric)
+            raise fault(code, f"is not a date{order}")
+    return days[codes], day_first if numeric else None
+
+
+@lru_cache(2**17)
+def _seconds(text: str, forms: tuple[str, ...], prefix: str = "") -> float:
+    for form in forms:
+        with contextlib.suppress(ValueError):
+            moment = datetime.strptime(text, prefix + form)
+            return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    return np.nan
