@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -57,6 +57,15 @@ class ColumnEncoding:
     def width(self) -> int:
         """The number of inputs."""
         return len(self.categories) or 1 + 2 * len(self._periods()) + self.marks_missing
+
+    def with_fill(self, values: NDArray[np.float64]) -> "ColumnEncoding":
+        """This encoding with the mean of the training `values` for its gaps."""
+        if self.kind == "category":
+            return self
+        gaps = np.isnan(values)
+        known = values[~gaps] if gaps.any() else values
+        fill = float((known / len(known)).sum())  # The plain sum may overflow.
+        return replace(self, fill=fill, marks_missing=bool(gaps.any()))
 
     def features(self, values: NDArray[np.float64]) -> Iterator[tuple[NDArray[np.float64], bool]]:
         """Each input, and whether it needs scaling, from numbers, days or category numbers."""

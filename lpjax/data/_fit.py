@@ -1,7 +1,7 @@
 """From a user's inputs and labels to a data set: the split, then the scaling."""
 
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from numbers import Real
 from typing import Any
 
@@ -40,7 +40,7 @@ def fit(
 
 
 def fit_columns(
-    columns: Sequence[tuple[ColumnEncoding, NDArray[np.float64]]],
+    columns: list[tuple[ColumnEncoding, NDArray[np.float64]]],
     /,
     labels: Labels,
     parts: Parts,
@@ -48,15 +48,20 @@ def fit_columns(
     **layout: Any,
 ) -> Encoded:
     """As `fit`, for columns and their values. Only one input at a time is held in float64."""
-    rows, width = np.concatenate(parts), sum(column.width for column, _ in columns)
+    rows, count = np.concatenate(parts), len(parts[0])
+    for place, (column, values) in enumerate(columns):
+        values = values[rows]
+        columns[place] = column.with_fill(values[:count]), values
+    width = sum(column.width for column, _ in columns)
     check_fits(
         f"{len(rows)} rows of {width} inputs", 8 * len(rows) * width, "Use fewer categories."
     )
     scaled, each = np.empty((width, len(rows)), np.float32), []
-    features = (pair for column, values in columns for pair in column.features(values[rows]))
+    step = max(1, _CHUNK // width)
+    features = (pair for column, values in columns for pair in column.features(values))
     for out, (feature, needs_scaling) in zip(scaled, features, strict=True):
-        train = [feature[: len(parts[0]), None]]
-        each.append(scales := _scales(train.__iter__, standardize and needs_scaling))
+        train = np.split(feature[:count, None], range(step, count, step))
+        each.append(scales := _scales(train.__iter__, standardize and needs_scaling, width > 1))
         out[:] = standardized(feature, scales["mean"], scales["spread"])
     layout |= {key: tuple(scales[key][0] for scales in each) for key in each[0]}
     if not standardize:
@@ -94,7 +99,9 @@ def split(labels: Labels, share: float, seed: int) -> Parts:
     quotas = np.minimum(np.maximum(np.rint(share * sizes), 1), sizes - 1)
     ranks = np.empty(len(order), int)  # The place of each row within its group.
     starts = np.repeat(sizes.cumsum() - sizes, sizes)
-    ranks[np.argsort(groups, kind="stable")] = np.arange(len(order)) - starts
+    ranks[np.argsort(groups.astype(np.min_scalar_type(len(sizes))), kind="stable")] = (
+        np.arange(len(order)) - starts
+    )
     held_out = ranks < quotas[groups]
     if not held_out.any():
         raise ValueError(
@@ -109,9 +116,15 @@ def split(labels: Labels, share: float, seed: int) -> Parts:
 
 
 def _scales(
-    pieces: Callable[[], Iterable[NDArray[np.float64]]], standardize: bool
+    pieces: Callable[[], Iterable[NDArray[np.float64]]], standardize: bool, in_order: bool = False
 ) -> dict[str, tuple[float, ...]]:
-    """The range, the mean and the standard deviation of each entry of the last axis."""
+    """The range, the mean and the standard deviation of each entry of the last axis.
+
+    `in_order` sums a lone column as NumPy sums a matrix's, so that the last bits are the same.
+    """
+
+    def total(chunk: NDArray[np.float64]) -> NDArray[np.float64]:
+        return chunk.cumsum(axis=0)[-1] if in_order else chunk.sum(axis=0)
 
     def chunks() -> Iterator[NDArray[np.float64]]:
         return (piece.reshape(-1, piece.shape[-1]) for piece in pieces())
@@ -128,8 +141,8 @@ def _scales(
         if not np.isfinite(unit).all():
             raise ValueError("its numbers are too far apart for float64")
         unit[unit == 0] = 1
-        mean = sum(((chunk - origin) / unit).sum(axis=0) for chunk in chunks()) / count
-        squares = sum((((chunk - origin) / unit - mean) ** 2).sum(axis=0) for chunk in chunks())
+        mean = sum(total((chunk - origin) / unit) for chunk in chunks()) / count
+        squares = sum(total(((chunk - origin) / unit - mean) ** 2) for chunk in chunks())
         scales |= {"mean": origin + unit * mean, "spread": unit * np.sqrt(squares / count)}
     return {name: tuple(values.tolist()) for name, values in scales.items()}
 

@@ -167,6 +167,31 @@ def test_regression_answers_in_the_targets_units(tmp_path, capsys):
     assert (np.abs(np.array(rows, float) - targets).mean(axis=0) < targets.std(axis=0) / 4).all()
 
 
+def test_a_run_of_version_1_predicts_and_resumes(kinds, tmp_path, capsys):
+    run, file = shutil.copytree(kinds, tmp_path / "run"), kinds.parent / "moved.csv"
+    stored = json.loads((run / "data.json").read_text()) | {"format_version": 1}
+    del stored["column_encodings"], stored["decimal"]
+    (run / "data.json").write_text(json.dumps(stored))
+    assert predict(capsys, run, file) == predict(capsys, kinds, file)
+    assert main(["resume", str(run), f"data.path={file}"]) == 0
+    gap = write(tmp_path / "t.csv", ["time", "size (cm)"], [1.7e9, ""])
+    assert "the cell is empty" in refusal(capsys, "predict", run, gap)
+
+
+def test_a_table_of_many_kinds_is_described_once_and_predicted(tmp_path, capsys):
+    rows = [[f"A{i}", "np"[i % 2], f"{i}%" * (i % 3 > 0), "ab"[i % 2]] for i in range(30)]
+    path = write(tmp_path / "t.csv", ["id", "sign", "share", "y"], *rows)
+    run = train(tmp_path / "run", "data=table", f"data.path={path}", "data.label=y")
+    error = capsys.readouterr().err
+    assert error.count("'sign': 2 categories, one input each ('n', 'p')\n") == 1
+    assert error.count("'share': percentage") == error.count("'id' is left out") == 1
+    stored = json.loads((run / "data.json").read_text())
+    share = (0.1 - stored["mean"][2]) / stored["spread"][2]
+    write(path, ["share", "sign"], ["10%", "P"], ["", "zero"])
+    expected = plain_forward(run, np.array([[0, 1, share, 0], [0, 0, 0, 1]]))
+    assert_allclose(outputs(predict(capsys, run, path)), expected, atol=1e-4)
+
+
 def test_a_run_from_before_the_description_is_rebuilt(tmp_path, capsys):
     run = train(tmp_path / "run", "data.train_size=20", "data.validation_size=5")
     (run / "data.json").unlink()

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from lpjax import data
-from lpjax.data._tables import _read
+from lpjax.data import _limits
 
 
 @pytest.fixture
@@ -112,11 +112,9 @@ def test_other_forms_give_the_same_data(table, text, options):
 @pytest.mark.parametrize(
     ("text", "options", "message"),
     [
-        (labelled(["a", "", "b"]), {}, r"row 2\), column 2 \('y'\): the cell is empty"),
-        (labelled(["a", "b", "#N/A"]), {}, r"row 3\), column 2.*missing label"),
         (labelled(["a", "b", "NA"]), {}, r"row 3\), column 2.*may be a missing"),
         (labelled([1, 0, 1, "O"]), {}, r"row 4\), column 2.*'O' is not a finite"),
-        (labelled([1, 0, 1, "nan"]), {"task": "classes"}, r"row 4\), column 2"),
+        (labelled(["", "?"]), {}, "no row has a label in 'y'"),
         (labelled([0.5, 1.5] * 4), {}, "may be classes or quantities"),
         (labelled(f"{i % 25} kg" for i in range(30)), {}, "25 different texts.*'0 kg'"),
         (labelled("aaa"), {}, "every label is 'a'"),
@@ -124,7 +122,13 @@ def test_other_forms_give_the_same_data(table, text, options):
         (labelled("abab") + "8,Total\n", {}, r"row 5\), column 2.*row of totals"),
         (labelled([1] * 3 + [0] * 3) + "18,3\n", {}, r"row 7\), column 1.*sum of its column"),
         ("x,y\n1,a\nten,b\n2,a\n3,b\n", {}, r"row 2\), column 1.*'ten'"),
-        ("n,x,y\nu,1,a\nv,2,b\n", {}, r"row 1\), column 1 \('n'\).*data.ignore"),
+        ("n,x,y\nu,1,a\nv,2,b\n", {"columns": "n,x"}, "'n' has 2 different texts in 2 rows"),
+        ("x,y\n5%,a\n7,b\n", {}, r"row 2\), column 1.*'7' is not in %"),
+        ("x,y\n$5,a\n£7,b\n", {}, r"row 2\), column 1.*'£7' is not in \$"),
+        ("x,y\n1/2/2024,a\n3/4/2024,b\n" + "1/2/2024,a\n", {}, "day or the month first"),
+        ("x,y\n" + "13/2/2024,a\n2/13/2024,b\n" * 2, {}, "row 2.*not a date with the day first"),
+        ("x,y\n" + "2024-02-28,a\n2024-02-30,b\n" * 2, {}, "row 2.*'2024-02-30' is not a date"),
+        (",400,410\n0,1.5,1\n1,2.5,0\n", {"label": -1}, "line 1 may name the columns"),
         ("x,x,y\n1,1,a\n2,2,b\n", {}, "both called 'x'"),
         ("x,,y\n1,1,a\n2,2,b\n", {}, "column 2.*has no name"),
         (labelled("abab"), {"label": "z"}, "no column is called 'z'; there are 'x', 'y'"),
@@ -143,7 +147,7 @@ def test_a_gzipped_table_is_limited_by_what_it_unpacks_to(tmp_path, table, monke
     text = labelled("ab" * 200)
     (path := tmp_path / "t.csv.gz").write_bytes(gzip.compress(text.encode()))
     assert_same(data.table(path, "y"), table(text))
-    monkeypatch.setattr(_read, "MOST_TABLE_BYTES", path.stat().st_size + 1)
+    monkeypatch.setattr(_limits, "MOST_TABLE_BYTES", path.stat().st_size + 1)
     with pytest.raises(ValueError, match="the limit for a table"):
         data.table(path, "y")
 
@@ -151,7 +155,8 @@ def test_a_gzipped_table_is_limited_by_what_it_unpacks_to(tmp_path, table, monke
 def test_an_encoding_comes_back_exactly_and_is_checked(table):
     encoding = table(labelled("ébéb")).encoding
     assert data.Encoding.from_json(encoding.to_json()) == encoding
-    changes = {"format_version": 2, "mean": [1, 2], "spread": ["1"], "outputs": 3, "task": None}
+    changes = {"format_version": 3, "mean": [1, 2], "spread": ["1"], "outputs": 3, "task": None}
+    changes |= {"column_encodings": [{"kind": "date"}], "decimal": ";"}
     for key, value in changes.items():
         with pytest.raises(ValueError, match=key.replace("format_", "")):
             data.Encoding.from_json(json.dumps(json.loads(encoding.to_json()) | {key: value}))

@@ -1,7 +1,6 @@
 import pytest
 
-from lpjax.data import read_table
-from lpjax.data._tables import _read
+from lpjax.data import _limits, read_table
 
 CLEAN = "width,height,kind\n1.5,-2000,Zoë\n0.25,3e-2,dog\n"
 SEMICOLONS = CLEAN.replace(",", ";").replace(".", ",")
@@ -111,7 +110,10 @@ def test_a_mark_that_may_set_off_thousands_is_not_guessed(read, content):
         ("0,1,2\n.5,.5,.5\n.1,.2,.3\n", "line 1 may number the columns"),
         ("x,y\n", "no rows below line 1"),
         ("\n", "no table"),
-        (b"PK\3\4\0\0", "not plain text"),
+        (b"\1\0\0", "not plain text"),
+        (b"PK\3\4\0\0", "damaged"),
+        (b"\xd0\xcf\x11\xe0", "an .xls file"),
+        ("x y z\n1 2 3\n 5 6\n7 8 9\n", "3 columns, but line 3 has 2"),
     ],
 )
 def test_faults_are_placed(read, content, message):
@@ -130,6 +132,6 @@ def test_columns_that_are_missing_or_repeated(read):
 
 
 def test_size_limit(read, monkeypatch):
-    monkeypatch.setattr(_read, "MOST_TABLE_BYTES", len(CLEAN) - 1)
+    monkeypatch.setattr(_limits, "MOST_TABLE_BYTES", len(CLEAN) - 1)
     with pytest.raises(ValueError, match="the limit for a table"):
         read(CLEAN)

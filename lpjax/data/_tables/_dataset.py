@@ -18,7 +18,7 @@ from lpjax.data._encoding import Encoded, EncodedTable
 from lpjax.data._fit import check_split, fit_columns, split
 from lpjax.data._labels import Labels
 from lpjax.data._tables._cells import is_missing, marks
-from lpjax.data._tables._features import AS_CATEGORIES, filled, find_kind, learn, why_no_input
+from lpjax.data._tables._features import AS_CATEGORIES, find_kind, learn, why_no_input
 from lpjax.data._tables._numbers import Numbers
 from lpjax.data._tables._read import Source, read_expecting
 from lpjax.data._tables._table import Column, Table, warn
@@ -26,7 +26,7 @@ from lpjax.data._tables._totals import check_no_total_by_name, check_no_total_by
 
 Columns = Column | Sequence[Column]
 _IGNORE = "leave it out with data.ignore=[COLUMN] (ignore= in Python)"
-_STRAY = f"; correct or empty it, or if the column holds categories, {AS_CATEGORIES}"
+_STRAY = f"; correct it, or for categories {AS_CATEGORIES}, or {_IGNORE}"
 _NUMERIC = "number", "amount"
 
 
@@ -88,7 +88,7 @@ def table(
         labels = _read_labels(found, targets, numbers, task, match_case)
         parts = split(labels, validation_share, seed)
         learnt = [
-            filled(ColumnEncoding("number", unit=numbers.units[i]), values[i], parts[0])
+            (ColumnEncoding("number", unit=numbers.units[i]), values.pop(i))
             if i in values
             else learn(found, i, kind, parts[0], match_case, day_first)
             for i, kind in kinds.items()
@@ -96,6 +96,7 @@ def table(
         names = tuple(map(found._name, kinds)) if found.names else ()
         layout = {"columns": names, "positions": tuple(kinds), "table_width": found.width}
         account = found._account(numbers.mark)
+        found._release()
         dataset = fit_columns(learnt, labels, parts, standardize, decimal=decimal, **layout)
     return EncodedTable(**vars(dataset), _account=account)
 
@@ -152,7 +153,7 @@ def _inputs(
         raise ValueError(f"{table._name(min(both))!r} cannot be both an input and the label.")
     kinds = {}
     for index in sorted(chosen - {*ignored}):
-        kind = "category" if index in coded else find_kind(table, index)
+        kind = "category" if index in coded + table._categorical else find_kind(table, index)
         has_name = bool(table.names and table.names[index])
         if columns is None and not has_name and kind == "missing":
             continue
@@ -195,7 +196,7 @@ def _read_labels(
     if kind == "number" and not task and _labels.infer_task(values().values[:, 0]) == "values":
         return values()
     distinct, codes = table._distinct(index)
-    if kind == "amount" and not task and len(distinct) > min(_labels.FEW, len(table) // 2):
+    if kind == "amount" and not task and len(distinct) > max(2, min(_labels.FEW, len(table) // 2)):
         return values()
     cells = distinct.to_pylist()
     # A stray word among numbers is a fault, unless the user says that these are classes.

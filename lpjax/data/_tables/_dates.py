@@ -7,6 +7,7 @@ from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from lpjax.data._tables._cells import DATE, is_missing
@@ -28,9 +29,12 @@ def read_dates(
     `day_first` is the user's word. The `usual` order holds unless the dates show another.
     """
     distinct, codes = table._distinct(index)
-    with contextlib.suppress(pa.ArrowInvalid):
-        distinct[:20].cast(pa.timestamp("us"))  # A cast that fails is slow.
-        return distinct.cast(pa.timestamp("us")).cast(pa.int64()).to_numpy()[codes] / 864e8, None
+    known = pc.if_else(pc.equal(distinct, ""), None, distinct)
+    for iso in pa.timestamp("us"), pa.timestamp("us", "UTC"):
+        with contextlib.suppress(pa.ArrowInvalid):
+            known[:20].cast(iso)  # A cast that fails is slow.
+            ticks = known.cast(iso).cast(pa.int64()).to_numpy(zero_copy_only=False)
+            return ticks[codes] / (1e6 * _DAY), None
     cells = distinct.to_pylist()
 
     def fault(code: int, problem: str) -> ValueError:

@@ -2,7 +2,6 @@
 
 import re
 from collections import Counter
-from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,7 +24,7 @@ def find_kind(table: Table, index: int) -> str:
     if not table._is_text(index):
         return "missing" if np.isnan(table._columns[index].to_numpy()).all() else "number"
     count = min(len(table), _SAMPLE if table.width < 1000 else 10)
-    kind = usual_kind(table._text(index, [*np.arange(count) * len(table) // count]).to_pylist())
+    kind = usual_kind(table._cell(i * len(table) // count, index) for i in range(count))
     if kind in ("missing", "boolean"):
         cells = table._distinct(index)[0][: 10 * _SAMPLE].to_pylist()
         kind = usual_kind(cells)
@@ -75,19 +74,10 @@ def learn(
         return column, _numbered(kept, keys)[codes]
     if kind == "date":
         values, order = read_dates(table, index, day_first)
-        column = ColumnEncoding("date", day_first=order, has_time=bool((values % 1 > 0).any()))
-        return filled(column, values, train)
-    return filled(ColumnEncoding("boolean"), _truths(table, index), train)
-
-
-def filled(
-    column: ColumnEncoding, values: Values, train: NDArray[np.intp]
-) -> tuple[ColumnEncoding, Values]:
-    """`column` with the mean of the rows `train` for its gaps, and its `values`."""
-    gaps = np.isnan(known := values[train])
-    known = known[~gaps] if gaps.any() else known
-    fill = float((known / len(known)).sum())  # The plain sum may overflow.
-    return replace(column, fill=fill, marks_missing=bool(gaps.any())), values
+        return ColumnEncoding(
+            "date", day_first=order, has_time=bool((values % 1 > 0).any())
+        ), values
+    return ColumnEncoding("boolean"), _truths(table, index)
 
 
 def read(
@@ -111,7 +101,7 @@ def read(
             return table._complete(index, values)
         meaning = "is missing, and counts as the mean of the training rows"
     if not column.marks_missing and len(rows := np.flatnonzero(np.isnan(values))):
-        cell = table._text(index, [rows[0]])[0].as_py()[:40]
+        cell = table._cell(rows[0], index)[:40]
         more = f" So it is in {len(rows)} of {len(table)} rows." * (len(rows) > 1)
         problem = f"{repr(cell) if cell else 'the empty cell'} {meaning}.{more}"
         warn(str(table._fault(rows[0], index, problem)))

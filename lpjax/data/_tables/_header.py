@@ -63,7 +63,8 @@ class Top:
             self.candidates = [row for row in self.full if self._is_filled(row)][:1] or rows[:1]
         # A lone first cell is a title, and ",,cat" is an example.
         starts = (row for row in self.full if row.extent() > 1 or self._has_label(row))
-        self.start = min(first, next(starts, first))
+        valued = (row for row in rows if self._values(row) and self._share(row) >= 0.5)
+        self.start = min(first, next(starts, first), next(valued, first))
 
     def header(self, names: Sequence[str], is_wanted: bool, path: str) -> Row | None:
         """The row that has `names`, or else the one that looks like a header beyond doubt."""
@@ -99,7 +100,11 @@ class Top:
     def check_no_header(self, path: str) -> None:
         """Raise if the numbers of the first row may be names."""
         first, below = self.start, [row.cells for row in self.full if row.line > self.start.line]
-        if not below or self._has_label(first):
+        if len(first.cells) != self.length or not below:
+            return
+        if not first.cells[0] and all(first.cells[1:]) and len({r[0] for r in below}) == len(below):
+            raise _doubt(first)  # An index column has no name.
+        if self._has_label(first):
             return
         numbers = [cell for cell in first.cells if marks(cell)]
         if numbers and numbers == [*map(str, range(len(numbers)))]:  # As pandas names columns.
@@ -145,7 +150,7 @@ class Top:
 
     def _has_years(self, row: Row) -> bool:
         """Whether the numbers of `row` are years in order, above columns of other numbers."""
-        years = {i: cell for i, cell in enumerate(row.cells) if marks(cell)}
+        years = {i: cell for i, cell in enumerate(row.cells[: self.length]) if marks(cell)}
         below = [other.cells[i] for other in self.full if other.line > row.line for i in years]
         is_ordered = sorted({*years.values()}) in ([*years.values()], [*years.values()][::-1])
         are_years = len(years) > 1 and all(map(_YEAR.fullmatch, years.values())) and is_ordered

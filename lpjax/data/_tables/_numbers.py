@@ -5,7 +5,6 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +12,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from lpjax.data._tables._cells import OTHER_MARK, is_missing, kind_of, marks, split_unit, to_number
-from lpjax.data._tables._table import Table
+from lpjax.data._tables._table import Table, holds
 
 _UNCLEAR = (
     "has a mark that may set off decimals or thousands; give the decimal mark (--decimal for "
@@ -57,21 +56,20 @@ class Numbers:
     def _quickly(self, index: int) -> NDArray[np.float64] | None:
         """The values, if all are written alike and in a common way."""
         cells, mark = self._table._columns[index], self.mark or "."
+        if mark == ".":
+            with contextlib.suppress(pa.ArrowInvalid):  # A cast that fails is slow, so by parts.
+                return pa.chunked_array(part.cast(pa.float64()) for part in cells.chunks).to_numpy()
         top = [split_unit(cell) for cell in cells[:20].to_pylist()]
         unit = next((unit for numeral, unit in top if unit and marks(numeral)), "")
-        is_plain = not unit and not _holds(cells, OTHER_MARK[mark])
-        if is_plain and mark == ".":
-            with contextlib.suppress(pa.ArrowInvalid):  # Only a cast that fails is slow.
-                return np.concatenate([part.cast(pa.float64()).to_numpy() for part in cells.chunks])
         cells = pc.if_else(pc.is_in(cells, pa.array(_GAPS)), None, cells)
-        if not is_plain:
+        if unit or holds(cells, OTHER_MARK[mark]):
             groups = rf"|[1-9]\d{{0,2}}([{OTHER_MARK[mark]}]\d{{3}})+" * self._has_groups(unit)
             number, sign = rf"(\d+{groups})([{mark}]\d*)?", re.escape(unit)
             form = rf"^-?({number} ?{sign}|{sign} ?{number})$"
             if not pc.all(pc.match_substring_regex(cells, form)).as_py():
                 return None
             for extra in filter(None, (unit, " ", OTHER_MARK[mark])):
-                cells = pc.replace_substring(cells, extra, "") if _holds(cells, extra) else cells
+                cells = pc.replace_substring(cells, extra, "") if holds(cells, extra) else cells
         with contextlib.suppress(pa.ArrowInvalid):
             cells = pc.replace_substring(cells, ",", ".") if mark == "," else cells
             parts = [part.cast(pa.float64()) for part in cells.chunks]
@@ -120,7 +118,7 @@ class Numbers:
         """The numerals that have one of `signs`, found only as far as they are asked for."""
         for index in filter(self._table._is_text, indices):
             for part in self._table._columns[index].chunks:
-                if any(_holds(pa.chunked_array([part]), sign) for sign in signs):
+                if any(holds(pa.chunked_array([part]), sign) for sign in signs):
                     for start in range(0, len(part), 1000):
                         cells = part[start : start + 1000].unique().to_pylist()
                         yield from (split_unit(c)[0] for c in cells if {*signs} & {*c})
@@ -147,7 +145,7 @@ class Numbers:
         doubt is real where "1.234" would be under a hundredth of a whole number in its column.
         """
         mark, table = self.mark or ".", self._table
-        if not _holds(table._columns[index], mark):
+        if not holds(table._columns[index], mark):
             return
         numerals = [split_unit(cell)[0] for cell in table._distinct(index)[0].to_pylist()]
         marked = [numeral for numeral in numerals if mark in numeral and marks(numeral)]
@@ -157,9 +155,3 @@ class Numbers:
                 raise table._cell_fault(
                     int(table._matches(index, f"[{mark}]").argmax()), index, _UNCLEAR
                 )
-
-
-def _holds(cells: Any, text: str) -> bool:
-    """Whether `text` is anywhere in a column's bytes, which is far quicker to tell than where."""
-    buffers = (part.buffers()[2] for part in cells.chunks)
-    return any(text.encode() in buffer.to_pybytes() for buffer in buffers if buffer)

@@ -1,6 +1,7 @@
 """From a file of any format, or a DataFrame, to a `Table`."""
 
 import bz2
+import copy
 import gzip
 import io
 import lzma
@@ -63,7 +64,7 @@ def read_expecting(
     if not isinstance(header, bool | None):
         raise ValueError(f"header must be True, False or None, got {header!r}")
     if isinstance(source, Table):
-        return source
+        return copy.copy(source)
     is_file = isinstance(source, str | os.PathLike)
     path = os.path.expanduser(source) if is_file else f"the {type(source).__name__}"
     with open(path, "rb") if is_file else io.BytesIO() as file:
@@ -74,7 +75,7 @@ def read_expecting(
                 table = from_columnar(content, path)
             elif content.startswith(_ZIP):
                 _checked(zipfile.ZipFile(io.BytesIO(content)))
-                title, content = read_sheet(content, sheet, path)
+                title, content = read_sheet(content, sheet, decimal, path)
                 content = _utf8(content, None, path)
                 table = parse(content, f"{path}, sheet {title!r}", header, names, ",")
             else:
@@ -93,7 +94,9 @@ def _unpack(file: Any) -> bytes:
     """The bytes of a file, or of the one file inside it."""
     start = file.peek(4)
     opener = next((f for magic, f in _STREAMS.items() if start.startswith(magic)), None)
-    content = _limited(opener(file) if opener else file)
+    size = 0 if opener else os.fstat(file.fileno()).st_size  # That of a pipe is 0 as well.
+    check_table_size(size=size)
+    content = file.read(size) if size else _limited(opener(file) if opener else file)
     if content.startswith(_ZIP):
         archive = zipfile.ZipFile(io.BytesIO(content))
         hidden = re.compile(r"(^|/)(\.|__MACOSX/|$)")

@@ -43,6 +43,8 @@ class Table:
         self._header_line, self._delimiter = header_line, delimiter
         self._decimal: str | None = None
         self._skipped: list[int] = []
+        self._categorical: list[int] = []  # Columns of numbers that a DataFrame calls categories.
+        self._coded: dict[int, tuple[Any, NDArray[np.int32]]] = {}
         self.names = None if names is None else tuple(names)
         self.width = len(columns)
 
@@ -97,17 +99,24 @@ class Table:
     def _is_text(self, index: int) -> bool:
         return bool(pa.types.is_string(self._columns[index].type))
 
-    def _text(self, index: int, rows: Sequence[int] | None = None) -> Any:
-        cells = self._columns[index] if rows is None else self._columns[index].take(rows)
+    def _text(self, index: int) -> Any:
+        cells = self._columns[index]
         return cells if self._is_text(index) else cells.cast(pa.string()).fill_null("")
+
+    def _cell(self, row: int, index: int) -> str:
+        value = self._columns[index][int(row)].as_py()
+        return "" if value is None else str(value)
 
     def _distinct(self, index: int) -> tuple[Any, NDArray[np.int32]]:
         """A column's different cells in the order of appearance, and the number of each row's."""
-        coded = self._text(index).dictionary_encode().combine_chunks()
-        return coded.dictionary, coded.indices.to_numpy()
+        if index not in self._coded:
+            coded = self._text(index).dictionary_encode().combine_chunks()
+            self._coded[index] = coded.dictionary, coded.indices.to_numpy()
+        return self._coded[index]
 
     def _matches(self, index: int, pattern: str) -> NDArray[np.bool_]:
-        return np.asarray(pc.match_substring_regex(self._text(index), pattern))
+        cells, codes = self._distinct(index)
+        return np.asarray(pc.match_substring_regex(cells, pattern))[codes]
 
     def _complete(self, index: int, values: NDArray[np.float64]) -> NDArray[np.float64]:
         if (gaps := np.isnan(values)).any():
@@ -125,12 +134,17 @@ class Table:
         if not rows.any():
             return self
         table, kept = copy.copy(self), pa.array(~rows)
-        table._columns = [cells.filter(kept) for cells in self._columns]
+        table._columns, table._coded = [cells.filter(kept) for cells in self._columns], {}
         table._lines, table._skipped = (
             self._lines[~rows],
             self._skipped + self._lines[rows].tolist(),
         )
         return table
+
+    def _release(self) -> None:
+        """Give the cells' memory back."""
+        self._columns, self._coded = [], {}
+        pa.default_memory_pool().release_unused()
 
     def _alike(self, name: str) -> list[int]:
         if found := self._positions.get(fold(name)) or self._positions.get(bare(name)):
@@ -164,8 +178,14 @@ class Table:
         return ValueError(f"{self._path}, {place}, column {index + 1}{name}: {problem}")
 
     def _cell_fault(self, row: int, index: int, problem: str) -> ValueError:
-        cell = self._text(index, [row])[0].as_py()
+        cell = self._cell(row, index)
         return self._fault(row, index, f"{cell[:40]!r} {problem}" if cell else "the cell is empty")
+
+
+def holds(cells: Any, text: str) -> bool:
+    """Whether `text` is anywhere in a column's bytes, which is far quicker to tell than where."""
+    buffers = (part.buffers()[2] for part in cells.chunks)
+    return any(text.encode() in buffer.to_pybytes() for buffer in buffers if buffer)
 
 
 def name_lines(lines: Sequence[int], word: str = "line") -> str:

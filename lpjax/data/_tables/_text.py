@@ -1,6 +1,5 @@
 """A table in delimited text. Its first rows give the layout, and pyarrow reads the cells."""
 
-import contextlib
 import csv
 import io
 import itertools
@@ -16,21 +15,24 @@ from lpjax.data._limits import check_table_size
 from lpjax.data._names import COMMENT, bare
 from lpjax.data._tables._cells import kind_of, marks
 from lpjax.data._tables._header import Row, Top, usual_length
-from lpjax.data._tables._table import Table, name_lines, warn
+from lpjax.data._tables._table import Table, holds, name_lines, warn
 
 _DELIMITERS = "\t;,| "  # A tie goes to the earlier one. The last stands for any white space.
-_TOP_ROWS, _TOP_CELLS, _TOP_BYTES = 100, 20_000, 2**23
+_SPACE_BYTES = b" \t\xc2\xe2\xe3"  # With these, the spaces of UTF-8 start.
+_TOP_ROWS, _TOP_LINES, _TOP_CELLS, _TOP_BYTES = 100, 10_000, 20_000, 2**23
 
 
 def parse(
     content: bytes, path: str, has_header: bool | None, names: Sequence[str], delimiter: str = ""
 ) -> Table:
     """Read UTF-8 whose lines end in LF. `names` are some that a header would have."""
-    line_count = content.count(b"\n") + (not content.endswith(b"\n"))
+    parts = np.array_split(np.frombuffer(content, np.uint8), 1 + len(content) // 2**18)
+    line_count = sum(np.count_nonzero(part == 10) for part in parts) + (content[-1:] != b"\n")
+    check_table_size(line_count)
     end = len(content) if len(content) <= _TOP_BYTES else content.rfind(b"\n", 0, _TOP_BYTES)
     if end < 0:
         raise ValueError(f"its first line is longer than {_TOP_BYTES >> 20} MiB, the limit")
-    start = content[:end]
+    start = b"".join(itertools.islice(io.BytesIO(content[:end]), _TOP_LINES))
     if declared := re.match(rb'"?sep=([ -~\t])"?[ \t;,]*(?=\n)', start, re.I):  # Excel's.
         delimiter, start = declared[1].decode(), start[declared.end() :]
     delimiter = delimiter or max(_DELIMITERS, key=lambda sign: _fitness(start, sign, names))
@@ -49,36 +51,54 @@ def parse(
 
     file = io.BytesIO(content)
     above = [n for n, line in enumerate(itertools.islice(file, first - 1), 1) if line.strip()]
-    body = pa.py_buffer(content).slice(file.tell())
-    # pyarrow knows no comments, runs of spaces or quotes after a space, and counts no lines.
-    columns, lines = None, np.arange(first, line_count + 1, dtype=np.int32)
-    if delimiter != " " and width > 1 and not (b'"' in content and b' "' in content):
-        with contextlib.suppress(pa.ArrowInvalid):
-            columns = _columns(body, delimiter, width)
+    lines = np.arange(first, line_count + 1, dtype=np.int32)
+    columns = _regular(content, file.tell(), delimiter, width)
     if columns is None or len(columns[0]) != len(lines):
         signs_rows = any(row.is_comment() for row in rows)
         tidy, kept, dropped = _tidy(_records(file, delimiter, first), delimiter, width, signs_rows)
-        columns, lines, above = _columns(tidy, ",", width), np.array(kept), above + dropped
-    elif b" " in content or b"\t" in content or not content.isascii():
-        columns = [pc.utf8_trim_whitespace(cells) for cells in columns]
+        columns, lines, above = _columns(tidy, ",", width, True), np.array(kept), above + dropped
 
     cells = header and (header.cells + [""] * width)[:width]
+    if cells and COMMENT.fullmatch(cells[0]):  # A sign alone is no name.
+        cells[0] = ""
     table = Table(path, cells, columns, lines, header.line if header else 0, delimiter)
     table = table._without(table._empty_rows())
     table._skipped = [line for line in table._skipped if line < table._lines[-1]]
     table._skipped += [line for line in above if line != table._header_line]
-    if any(sign in content for sign in (b"#", b"% ", b"// ")):
+    if any(holds(columns[0], sign) for sign in "#%/"):
         _warn_if_commented_out(table)
     return table
 
 
-def _columns(body: pa.Buffer, delimiter: str, width: int) -> list[pa.ChunkedArray]:
+def _regular(
+    content: bytes, start: int, delimiter: str, width: int
+) -> list[pa.ChunkedArray] | None:
+    """The columns, unless comments, runs of spaces or quotes after a space call for `_tidy`."""
+    has_quotes = b'"' in content
+    if width == 1 or (has_quotes and b' "' in content) or (delimiter == " " and b"\t" in content):
+        return None
+    try:
+        columns = _columns(pa.py_buffer(content).slice(start), delimiter, width, has_quotes)
+    except pa.ArrowInvalid:
+        return None
+    if delimiter == " ":
+        has_gaps = any(pc.min(pc.binary_length(cells)).as_py() == 0 for cells in columns)
+        if has_gaps or any(holds(columns[0], sign) for sign in "#%/"):
+            return None
+    spaces = _SPACE_BYTES.replace(delimiter.encode(), b"")
+    is_padded = any(byte in content for byte in spaces)
+    return [*map(pc.utf8_trim_whitespace, columns)] if is_padded else columns
+
+
+def _columns(
+    body: pa.Buffer, delimiter: str, width: int, has_quotes: bool
+) -> list[pa.ChunkedArray]:
     names = [*map(str, range(width))]
     return arrow_csv.read_csv(
         body,
         arrow_csv.ReadOptions(column_names=names, block_size=max(2**20, 2**10 * min(width, 2**18))),
         arrow_csv.ParseOptions(
-            delimiter=delimiter, newlines_in_values=True, ignore_empty_lines=False
+            delimiter=delimiter, newlines_in_values=has_quotes, ignore_empty_lines=False
         ),
         arrow_csv.ConvertOptions(check_utf8=False, column_types=dict.fromkeys(names, pa.string())),
     ).columns
@@ -131,7 +151,7 @@ def _is_remark(row: Row, delimiter: str, width: int) -> bool:
 def _top_rows(start: bytes, delimiter: str) -> tuple[list[Row], list[Row]]:
     """The first rows, and the comments among them."""
     rows, plain, cells = [], [], 0
-    for row in itertools.islice(_records(io.BytesIO(start), delimiter), 10 * _TOP_ROWS):
+    for row in _records(io.BytesIO(start), delimiter):
         check_table_size(1, len(row.cells))
         rows += [row] * any(row.cells)
         plain += [row] * (any(row.cells) and not _is_remark(row, delimiter, 0))
@@ -173,6 +193,7 @@ def _header(
     # `numpy.savetxt` puts the names into the last comment above the rows.
     for line, cells, _ in [row for row in comments if row.line < top.start.line][-1:]:
         words = " ".join(cells).lstrip("#%/").split()
+        words = cells if delimiter == " " and len(words) < width else words
         is_named = {*map(bare, words)} & {*map(bare, names)}
         is_needed = not (top.candidates and top.kinds) and (
             is_named or not top.header(names, False, path)

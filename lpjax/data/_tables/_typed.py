@@ -23,16 +23,18 @@ def from_frame(frame: Any, path: str) -> Table:
     kept = [i for i, name in enumerate(table.column_names) if not name.startswith("__index_level_")]
     if not (table := table.select(kept)).num_rows or not kept:
         raise ValueError("it has no rows")
-    columns, size = [], 0
+    columns, size, categorical = [], 0, []
     for name, cells in zip(table.column_names, table.columns, strict=True):
         if pa.types.is_dictionary(cells.type):
             if cells.type.value_type in (pa.string(), pa.large_string(), pa.binary()):
                 lengths = (pc.binary_length(c.dictionary).take(c.indices) for c in cells.chunks)
                 size += sum(pc.sum(part, min_count=0).as_py() for part in lengths)
                 check_table_size(size=size)  # One long text may fill every row.
+            else:
+                categorical.append(len(columns))
             cells = cells.cast(cells.type.value_type)
         if pa.types.is_timestamp(cells.type):
-            cells = cells.cast(pa.timestamp(cells.type.unit))  # In UTC.
+            cells = cells.cast(pa.timestamp("us"), safe=False)  # In UTC.
         elif pa.types.is_duration(cells.type):
             cells = pa.chunked_array([cells.to_numpy() / np.timedelta64(1, "s")])
         if not pa.types.is_integer(cells.type) and not pa.types.is_floating(cells.type):
@@ -43,7 +45,9 @@ def from_frame(frame: Any, path: str) -> Table:
                 cells = pa.chunked_array([pa.repeat("", len(cells))])
         columns.append(cells)
     names = [name.strip() for name in table.column_names]
-    return Table(path, names, columns, np.arange(1, len(table) + 1, dtype=np.int32))
+    found = Table(path, names, columns, np.arange(1, len(table) + 1, dtype=np.int32))
+    found._categorical = categorical
+    return found
 
 
 def from_columnar(content: bytes, path: str) -> Table:
@@ -74,7 +78,9 @@ def from_columnar(content: bytes, path: str) -> Table:
     )
 
 
-def read_sheet(content: bytes, title: str | None, path: str) -> tuple[str, bytes]:
+def read_sheet(
+    content: bytes, title: str | None, decimal: str | None, path: str
+) -> tuple[str, bytes]:
     """The name of a workbook's sheet, by default its first that is shown, and its cells as CSV."""
     import openpyxl
 
@@ -89,7 +95,7 @@ def read_sheet(content: bytes, title: str | None, path: str) -> tuple[str, bytes
                 raise ValueError(f"no sheet is called {title!r}; there are {book.sheetnames[:12]}")
             (sheet := book[found[0]]).reset_dimensions()  # Some programs state them wrongly.
             for values in sheet.iter_rows(values_only=True):
-                row = ["" if value is None else " ".join(str(value).split()) for value in values]
+                row = [_spelt(value, decimal or ".") for value in values]
                 rows.append(row if any(row) else [])
                 width, size = max(width, len(row)), size + sum(map(len, row))
                 check_table_size(len(rows), width, size)
@@ -102,3 +108,8 @@ def read_sheet(content: bytes, title: str | None, path: str) -> tuple[str, bytes
         )
     csv.writer(out := io.StringIO()).writerows(r and r + [""] * (width - len(r)) for r in rows)
     return found[0], out.getvalue().encode()
+
+
+def _spelt(value: Any, decimal: str) -> str:
+    text = "" if value is None else " ".join(str(value).split())
+    return text.replace(".", decimal) if isinstance(value, float) else text
