@@ -16,6 +16,12 @@ from lpjax.data._labels import Labels
 from lpjax.data._limits import check_fits
 
 _CHUNK = 2**20  # Numbers held in float64 at a time.
+_UNSCALED: dict[str, tuple[float, ...]] = {
+    "lowest": (-1.0,),
+    "highest": (1.0,),
+    "mean": (0.0,),
+    "spread": (1.0,),
+}
 Parts = tuple[NDArray[np.intp], NDArray[np.intp]]  # The rows to train on and to validate with.
 
 
@@ -61,7 +67,11 @@ def fit_columns(
     features = (pair for column, values in columns for pair in column.features(values))
     for out, (feature, needs_scaling) in zip(scaled, features, strict=True):
         train = np.split(feature[:count, None], range(step, count, step))
-        each.append(scales := _scales(train.__iter__, standardize and needs_scaling, width > 1))
+        each.append(
+            scales := _scales(train.__iter__, standardize, width > 1)
+            if needs_scaling
+            else _UNSCALED
+        )
         out[:] = standardized(feature, scales["mean"], scales["spread"])
     layout |= {key: tuple(scales[key][0] for scales in each) for key in each[0]}
     if not standardize:

@@ -155,7 +155,7 @@ def test_categories_are_one_input_each_and_an_unseen_one_is_none(file):
     encoding, inputs = unscaled(file, ["red", "Blue", " RED", "red", "", "#N/A"])
     assert encoding.column_encodings[0].categories == ("", "Blue", "red")
     assert inputs.tolist() == np.eye(3)[[2, 1, 2, 2, 0, 0]].tolist()
-    with pytest.warns(UserWarning, match=r"row 2, column 1 \('x'\): 'pink' is no category"):
+    with pytest.warns(UserWarning, match=r"row 2, column 1: 'pink' is no category"):
         assert encoding.encode([["BLUE"], ["pink"]]).tolist() == [[0, 1, 0], [0, 0, 0]]
     assert unscaled(file, ["m", "M"], match_case=True)[1].tolist() == [[0, 1], [1, 0]]
 

@@ -43,7 +43,8 @@ def with_ids(*ids):
         ("x,y,k\nbdl,bdl,c\n" + ROWS, "line 2 may name the columns"),
         ("0,1,2\n51,35,2\n49,30,1\n", "line 1 may number the columns"),
         ("0,1,2\n5.1,3.5,1.4\n", "line 1 may number the columns"),
-        (",0\n0,5.1\n1,4.9\n", "line 1 may number the columns"),
+        ("u,v,w\nu,p,w\nq,v,r\n", "line 1 may name the columns"),
+        (",0\n0,5.1\n1,4.9\n", "line 1 may name the columns"),
         ("0,1,2\n" + ROWS.replace("a", "0").replace("b", "1"), "line 1 may number the columns"),
         ("0,1,2,3,4\n7,0,9,1,1\n3,3,0,8,0\n", "line 1 may number the columns"),
     ],
@@ -178,7 +179,7 @@ def test_a_sum_without_a_name_is_found_above_the_last_row(file):
         ("# x,y,k\n" + ROWS + "\n", "header on line 1, decimal point"),
         (
             "Run 7\nx,y,k\n\n" + ROWS + ",,\n# a\n# b\n",
-            "header on line 2, decimal point; skipped lines 1, 3 and 8 to 10",
+            "header on line 2, decimal point; skipped lines 1, 3, 9 and 10",
         ),
         (
             "sep=;\n" + ROWS.replace(",", ";").replace(".", ",").replace("a", '"a\nz"'),

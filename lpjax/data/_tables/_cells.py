@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable
+from functools import lru_cache
 
 TRUTHS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 OTHER_MARK = {".": ",", ",": "."}
@@ -35,6 +36,7 @@ def split_unit(cell: str) -> tuple[str, str]:
     return (f"-{cell[1:-1]}" if cell[:1] + cell[-1:] == "()" else cell), unit
 
 
+@lru_cache(2**17)
 def marks(numeral: str) -> str:
     """The decimal marks with which `numeral` is a number: both for "12" and for "1,234"."""
     numeral = numeral.translate(_PLAIN)

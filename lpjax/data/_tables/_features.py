@@ -63,7 +63,8 @@ def learn(
     """The encoding that the rows `train` give a column of text, and its values in all rows."""
     if kind in ("text", "category"):
         keys, cells, codes = _keys(table, index, match_case)
-        counts, seen, names = np.bincount(codes[train], minlength=len(keys)), Counter[str](), {}
+        counts = np.bincount(codes[train], minlength=len(keys))
+        seen, names = Counter[str](), dict[str, str]()
         for code in np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]:
             seen[keys[code]] += counts[code]
             names.setdefault(keys[code], " ".join(cells[code].split()) if keys[code] else "")

@@ -62,7 +62,7 @@ class Top:
         if not self.kinds:  # Nothing tells names from values.
             self.candidates = [row for row in self.full if self._is_filled(row)][:1] or rows[:1]
         # A lone first cell is a title, and ",,cat" is an example.
-        starts = (row for row in self.full if row.extent() > 1 or self._has_label(row))
+        starts = (row for row in self.full if row.extent() > 1 or self._labels(row))
         valued = (row for row in rows if self._values(row) and self._share(row) >= 0.5)
         self.start = min(first, next(starts, first), next(valued, first))
 
@@ -71,24 +71,22 @@ class Top:
         last = min(reversed(self.candidates), key=self._share, default=self.start)
         reach = [row for row in self.rows[:-1] if row.line <= last.line or not self.kinds]
         if named := [row for row in reach if self._has_names(row, names)]:
-            if not (self.candidates or is_wanted) and self._has_label(named[-1]):
+            if not (self.candidates or is_wanted) and self._labels(named[-1]):
                 raise _doubt(named[-1])
             return named[-1 if self.kinds else 0]
         if not self.candidates:
             return last if is_wanted or self._has_years(last) else None
         above = [row for row in self.full if row.line < last.line and self._is_filled(row)]
-        rivals = [row for row in above if row in self.candidates or self._has_label(row)]
+        rivals = [row for row in above if row in self.candidates or self._labels(row)]
         if is_wanted:
             return [*rivals, last][0]
         cells = self._values(last).values()
         odd = [bool(marks(c) or is_missing(c) or _NOT_MEASURED.fullmatch(c)) for c in cells]
         # A label alone says little: the column "spam" may well hold "spam" and "ham".
         is_odd = any(odd) or len({*cells}) < len(cells)
-        if (
-            all(odd or [False])
-            or (rivals and is_odd)
-            or (self._has_label(last) and (rivals or is_odd))
-        ):
+        labels = self._labels(last)
+        is_example = all(odd or [False]) or (not self.kinds and 2 * labels > self.length > 1)
+        if is_example or sum(map(bool, (labels, rivals, is_odd))) > 1:
             raise _doubt(last)
         if rivals:
             warn(
@@ -104,7 +102,7 @@ class Top:
             return
         if not first.cells[0] and all(first.cells[1:]) and len({r[0] for r in below}) == len(below):
             raise _doubt(first)  # An index column has no name.
-        if self._has_label(first):
+        if self._labels(first):
             return
         numbers = [cell for cell in first.cells if marks(cell)]
         if numbers and numbers == [*map(str, range(len(numbers)))]:  # As pandas names columns.
@@ -155,12 +153,12 @@ class Top:
         is_ordered = sorted({*years.values()}) in ([*years.values()], [*years.values()][::-1])
         are_years = len(years) > 1 and all(map(_YEAR.fullmatch, years.values())) and is_ordered
         alike = sum(bool(_YEAR.fullmatch(cell)) for cell in below)
-        return are_years and 4 * alike < len(below) and not self._has_label(row)
+        return are_years and 4 * alike < len(below) and not self._labels(row)
 
-    def _has_label(self, row: Row) -> bool:
-        """Whether a word of `row` recurs in its column."""
+    def _labels(self, row: Row) -> int:
+        """How many words of `row` recur in their columns."""
         words = [(i, c) for i, c in enumerate(row.cells[: self.length]) if c and not marks(c)]
-        return any(r.cells[i] == c for r in self.full if r.line > row.line for i, c in words)
+        return sum(any(r.cells[i] == c for r in self.full if r.line > row.line) for i, c in words)
 
 
 def _doubt(row: Row) -> ValueError:

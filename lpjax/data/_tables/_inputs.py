@@ -25,7 +25,7 @@ def read_features(
     names = aliases or [[name] for name in of.columns]
     if isinstance(source, np.ndarray):
         table = read_expecting((), _by_position(source))
-        table.names = None
+        table.names, table._path = None, "the array"
     else:
         table = read_expecting([own[0] for own in names], source, **reading)
     columns = of.column_encodings or [ColumnEncoding("number")] * math.prod(of.input_shape)

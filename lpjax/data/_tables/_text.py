@@ -27,7 +27,7 @@ def parse(
 ) -> Table:
     """Read UTF-8 whose lines end in LF. `names` are some that a header would have."""
     parts = np.array_split(np.frombuffer(content, np.uint8), 1 + len(content) // 2**18)
-    line_count = sum(np.count_nonzero(part == 10) for part in parts) + (content[-1:] != b"\n")
+    line_count = sum(int(np.count_nonzero(part == 10)) for part in parts) + (content[-1:] != b"\n")
     check_table_size(line_count)
     end = len(content) if len(content) <= _TOP_BYTES else content.rfind(b"\n", 0, _TOP_BYTES)
     if end < 0:
@@ -105,7 +105,7 @@ def _columns(
 
 
 def _records(file: io.BytesIO, delimiter: str, line: int = 1) -> Iterator[Row]:
-    """Every record but blank lines. A stray quote, which would merge rows, is an error."""
+    """Every record; a blank line has no cells. A stray quote, which would merge rows, is an error."""
     taken: list[str] = []
 
     def lines() -> Iterator[str]:
@@ -120,8 +120,7 @@ def _records(file: io.BytesIO, delimiter: str, line: int = 1) -> Iterator[Row]:
                     f"a quote opens on line {line} and runs on to line {line + len(taken) - 1}; "
                     "close it or remove it, or if it holds one cell, put that on one line"
                 )
-            if len(cells) > 1 or taken[0].strip():
-                yield Row(line, [*map(str.strip, cells)], len(taken))
+            yield Row(line, [*map(str.strip, cells)] if taken[0].strip() else [], len(taken))
             line += len(taken)
             taken.clear()
     except csv.Error as error:
@@ -152,12 +151,12 @@ def _top_rows(start: bytes, delimiter: str) -> tuple[list[Row], list[Row]]:
     """The first rows, and the comments among them."""
     rows, plain, cells = [], [], 0
     for row in _records(io.BytesIO(start), delimiter):
-        check_table_size(1, len(row.cells))
-        rows += [row] * any(row.cells)
-        plain += [row] * (any(row.cells) and not _is_remark(row, delimiter, 0))
-        if len(plain) == _TOP_ROWS or (
-            (cells := cells + len(row.cells)) > _TOP_CELLS and plain[9:]
-        ):
+        check_table_size(columns=len(row.cells))
+        if any(row.cells):
+            rows.append(row)
+            plain += [] if _is_remark(row, delimiter, 0) else [row]
+            cells += len(row.cells)
+        if len(plain) >= (_TOP_ROWS if cells < _TOP_CELLS else 10):
             break
     width = _width(None, plain or rows) if rows else 0
     comments = [row for row in rows if _is_remark(row, delimiter, width)]
@@ -166,6 +165,8 @@ def _top_rows(start: bytes, delimiter: str) -> tuple[list[Row], list[Row]]:
 
 def _fitness(start: bytes, delimiter: str, names: Sequence[str]) -> tuple[int, ...]:
     """Whether `delimiter` gives columns and a header, and how many digits and rows then fit."""
+    if delimiter != " " and delimiter.encode() not in start:
+        return (0,)
     try:
         rows = _top_rows(start, delimiter)[0]
     except ValueError:  # A stray quote must not let another delimiter win.
@@ -195,10 +196,12 @@ def _header(
         words = " ".join(cells).lstrip("#%/").split()
         words = cells if delimiter == " " and len(words) < width else words
         is_named = {*map(bare, words)} & {*map(bare, names)}
-        is_needed = not (top.candidates and top.kinds) and (
-            is_named or not top.header(names, False, path)
-        )
-        if len(words) == width and not any(map(marks, words)) and is_needed:
+        fits = len(words) == width and not any(map(marks, words))
+        if (
+            fits
+            and not (top.candidates and top.kinds)
+            and (is_named or not top.header(names, False, path))
+        ):
             return Row(line, words)
     if header := top.header(names, bool(wanted), path):
         return header
@@ -250,20 +253,18 @@ def _tidy(
     out, kept, dropped = io.TextIOWrapper(io.BytesIO(), "utf-8", newline=""), [], []
     writer = csv.writer(out)
     for row in records:
-        # Where rows start with the sign, a line of numbers with another length is a faulty row.
-        if _is_remark(row, delimiter, width) and not (
-            signs_rows and any(marks(bare(cell)) for cell in row.cells)
-        ):
-            dropped.append(row.line)
-        elif row.cells == [""] and width == 1:
+        if row.cells == [""] and width == 1:
             raise ValueError(f"on line {row.line}, the cell is empty")
-        elif len(row.cells) == width or row.extent() <= width < len(row.cells):
-            writer.writerow(row.cells[:width])
+        cells = row.cells if any(row.cells) else [""] * width
+        is_remark = any(cells) and _is_remark(row, delimiter, width)
+        # Where rows start with the sign, a line of numbers with another length is a faulty row.
+        if is_remark and not (signs_rows and any(marks(bare(cell)) for cell in cells)):
+            dropped.append(row.line)
+        elif len(cells) < width or any(cells[width:]):
+            raise ValueError(f"the table has {width} columns, but line {row.line} has {len(cells)}")
+        else:
+            writer.writerow(cells[:width])
             kept.append(row.line)
-        elif any(row.cells):
-            raise ValueError(
-                f"the table has {width} columns, but line {row.line} has {len(row.cells)}"
-            )
     return pa.py_buffer(out.detach().getvalue()), kept, dropped
 
 

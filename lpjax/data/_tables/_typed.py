@@ -23,7 +23,7 @@ def from_frame(frame: Any, path: str) -> Table:
     kept = [i for i, name in enumerate(table.column_names) if not name.startswith("__index_level_")]
     if not (table := table.select(kept)).num_rows or not kept:
         raise ValueError("it has no rows")
-    columns, size, categorical = [], 0, []
+    columns, size, categorical = list[Any](), 0, []
     for name, cells in zip(table.column_names, table.columns, strict=True):
         if pa.types.is_dictionary(cells.type):
             if cells.type.value_type in (pa.string(), pa.large_string(), pa.binary()):
