@@ -90,6 +90,9 @@ FORMS = {
         {"city": "category", "day": "datetime64[ns]"}
     ),
     "dict": lambda: COLUMNS,
+    "as from Polars": lambda: (
+        COLUMNS | {"city": pa.array(COLUMNS["city"], pa.string_view()).dictionary_encode()}
+    ),
 }
 
 
@@ -198,6 +201,13 @@ def test_prices_are_values_to_predict(file):
     assert dataset.train.task == "values" and dataset.train.labels.max() in (5000, 7000)
 
 
+def test_pictures_and_lists_in_a_file_are_left_out(file):
+    more = {"picture": [b"\xff\xd8"] * 20, "tags": [[1]] * 20}
+    with pytest.warns(UserWarning, match="'(picture|tags)' (holds neither|is left out)"):
+        dataset = data.table(file(saved(parquet.write_table, more | COLUMNS)), "y")
+    assert dataset.encoding.columns == (*COLUMNS,)[:-1]
+
+
 def test_identifiers_and_empty_columns_are_left_out_with_a_note():
     more = {"id": [f"A-{i}" for i in range(20)], "none": [None] * 20}
     with pytest.warns(UserWarning) as notes:
@@ -258,6 +268,13 @@ def test_what_is_too_large_or_damaged_is_refused(file, monkeypatch, content, mes
     monkeypatch.setattr(_limits, "MOST_TABLE_ROWS", 100)
     with pytest.raises(ValueError, match=message):
         data.read_table(path)
+
+
+def test_a_table_of_many_blocks_keeps_its_rows_and_their_lines(file):
+    text = "x;y\n" + "".join(f"{i},5;{'ab'[i % 2] * 30}\n" for i in range(30_000))
+    assert_array_equal(data.read_table(file(text)).numbers(["x"])[:, 0], np.arange(30_000) + 0.5)
+    with pytest.raises(ValueError, match=r"line 30003 \(row 30001\).*decimal mark"):
+        data.read_table(file(text + "\n2.5;a\n")).numbers(["x"])
 
 
 def test_version_2_opens_and_encodes_as_it_did():

@@ -74,8 +74,13 @@ def _regular(
     content: bytes, start: int, delimiter: str, width: int
 ) -> list[pa.ChunkedArray] | None:
     """The columns, unless comments, runs of spaces or quotes after a space call for `_tidy`."""
-    has_quotes = b'"' in content
-    if width == 1 or (has_quotes and b' "' in content) or (delimiter == " " and b"\t" in content):
+
+    def has(text: str) -> bool:
+        return content.find(text.encode(), start) >= 0
+
+    has_quotes = has('"')
+    pads_quotes = has_quotes and has(' "') and any(has(f'{c} "') for c in f"{delimiter} \n")
+    if width == 1 or pads_quotes or (delimiter == " " and has("\t")):
         return None
     try:
         columns = _columns(pa.py_buffer(content).slice(start), delimiter, width, has_quotes)
@@ -86,7 +91,7 @@ def _regular(
         if has_gaps or any(holds(columns[0], sign) for sign in "#%/"):
             return None
     spaces = _SPACE_BYTES.replace(delimiter.encode(), b"")
-    is_padded = any(byte in content for byte in spaces)
+    is_padded = any(content.find(byte, start) >= 0 for byte in spaces)
     return [*map(pc.utf8_trim_whitespace, columns)] if is_padded else columns
 
 
@@ -105,7 +110,7 @@ def _columns(
 
 
 def _records(file: io.BytesIO, delimiter: str, line: int = 1) -> Iterator[Row]:
-    """Every record; a blank line has no cells. A stray quote, which would merge rows, is an error."""
+    """Every record, of which a blank line has no cells. A quote that merges rows is an error."""
     taken: list[str] = []
 
     def lines() -> Iterator[str]:

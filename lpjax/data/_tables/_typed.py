@@ -26,28 +26,34 @@ def from_frame(frame: Any, path: str) -> Table:
     columns, size, categorical = list[Any](), 0, []
     for name, cells in zip(table.column_names, table.columns, strict=True):
         if pa.types.is_dictionary(cells.type):
-            if cells.type.value_type in (pa.string(), pa.large_string(), pa.binary()):
-                lengths = (pc.binary_length(c.dictionary).take(c.indices) for c in cells.chunks)
-                size += sum(pc.sum(part, min_count=0).as_py() for part in lengths)
-                check_table_size(size=size)  # One long text may fill every row.
-            else:
-                categorical.append(len(columns))
-            cells = cells.cast(cells.type.value_type)
+            parts = [(_text(part.dictionary, name, path), part.indices) for part in cells.chunks]
+            size += sum(pc.sum(pc.binary_length(d).take(i), min_count=0).as_py() for d, i in parts)
+            check_table_size(size=size)  # One long text may fill every row.
+            categorical += [len(columns)] * pa.types.is_primitive(cells.type.value_type)
+            cells = pa.chunked_array(texts.take(indices) for texts, indices in parts)
+        elif pa.types.is_decimal(cells.type):
+            cells = cells.cast(pa.string()).cast(pa.float64())
         if pa.types.is_timestamp(cells.type):
             cells = cells.cast(pa.timestamp("us"), safe=False)  # In UTC.
         elif pa.types.is_duration(cells.type):
             cells = pa.chunked_array([cells.to_numpy() / np.timedelta64(1, "s")])
         if not pa.types.is_integer(cells.type) and not pa.types.is_floating(cells.type):
-            try:
-                cells = pc.utf8_trim_whitespace(cells.cast(pa.string())).fill_null("")
-            except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
-                warn(f"{path}: {name!r} holds {cells.type}, and is read as empty.")
-                cells = pa.chunked_array([pa.repeat("", len(cells))])
+            cells = pa.chunked_array([_text(part, name, path) for part in cells.chunks]).fill_null(
+                ""
+            )
         columns.append(cells)
     names = [name.strip() for name in table.column_names]
     found = Table(path, names, columns, np.arange(1, len(table) + 1, dtype=np.int32))
     found._categorical = categorical
     return found
+
+
+def _text(cells: pa.Array, name: str, path: str) -> pa.Array:
+    try:
+        return pc.utf8_trim_whitespace(cells.cast(pa.string()))
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        warn(f"{path}: {name!r} holds neither numbers nor text, and is read as empty.")
+        return pa.repeat("", len(cells))
 
 
 def from_columnar(content: bytes, path: str) -> Table:
