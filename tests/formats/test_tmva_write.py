@@ -8,6 +8,7 @@ from defusedxml import ElementTree
 from numpy.testing import assert_allclose, assert_array_equal
 
 from lpjax import layers
+from lpjax.cli import main
 from lpjax.formats import TMVANetwork, TMVANormalize, read_tmva, write_tmva
 from lpjax.layers import BatchNorm, Conv, Dense, Dropout, Flatten, MaxPool, Reshape
 from lpjax.models import Node, Sequential
@@ -58,6 +59,58 @@ def test_weights_and_names_come_back_exactly(dtype, tmp_path):
     with jax.enable_x64(False):
         write_tmva(tmp_path / "net.xml", written)
         assert_same(read_tmva(tmp_path / "net.xml"), written)
+
+
+# The expression, label and internal name that ROOT 6.40 makes of each name.
+SPELLED = {
+    "jet pt": ("jetpt", "jetpt", "jetpt"),
+    "s := a + b": ("a+b", "s", "s"),
+    "a:=b:=c": ("b:=c", "a", "a"),
+    "x::v[0]*p.t/(1-é)": ("x::v[0]*p.t/(1-é)", "x::v[0]*p.t/(1-é)", "x_v_0__T_p.t_D__1_M_é_"),
+}
+
+
+def spellings(path, place):
+    found = ElementTree.parse(path).iterfind(place)
+    return [tuple(map(item.get, ("Expression", "Label", "Internal"))) for item in found]
+
+
+@pytest.mark.parametrize("from_an_earlier_file", [False, True])
+def test_names_are_spelled_as_by_root_and_come_back(from_an_earlier_file, tmp_path):
+    kinds, path = ("Variable", "Target", "Spectator"), tmp_path / "net.xml"
+    ranges = {name: (0.0, i + 1.0) for i, name in enumerate(SPELLED)}
+    options = {f"{kind.lower()}s": tuple(SPELLED) for kind in kinds}
+    if from_an_earlier_file:
+        options["attributes"] = {
+            (kind, name): {"Expression": name, "Label": name} for kind in kinds for name in SPELLED
+        }
+    own = network((4,), Dense(4), transforms=(TMVANormalize(ranges, ranges),), **options)
+    written = own
+    for _ in range(2):
+        write_tmva(path, written)
+        for kind in kinds:
+            assert spellings(path, f"{kind}s/{kind}") == [*SPELLED.values()]
+        selected = spellings(path, ".//Selection/Input/Input")
+        assert selected == 2 * [(*spelled[:2], None) for spelled in SPELLED.values()]
+        written = read_tmva(path)
+        assert_same(written, dataclasses.replace(own, attributes={}))
+
+
+@pytest.mark.parametrize("header", ["s := a + b,jet pt", "a+b,jetpt", "s,jetpt"])
+def test_predict_finds_a_column_by_any_spelling(header, tmp_path, capsys):
+    own = network((2,), Dense(1), variables=("jet pt", "s := a + b"), targets=("y",))
+    write_tmva(tmp_path / "net.xml", own)
+    (tmp_path / "rows.csv").write_text(f"{header}\n1,2\n")
+    assert main(["predict", str(tmp_path / "net.xml"), str(tmp_path / "rows.csv")]) == 0
+    assert_allclose(float(capsys.readouterr().out.split()[1]), own.predict([[2, 1]])[0, 0], 1e-6)
+
+
+@pytest.mark.parametrize("names", [("a b", "ab"), ("x := a", "x := b"), ("a", "y := a")])
+def test_names_that_root_would_confuse_are_refused(names, tmp_path):
+    with pytest.raises(
+        ValueError, match=f"cannot tell the variables {names[0]!r} and {names[1]!r}"
+    ):
+        write_tmva(tmp_path / "net.xml", network((2,), Dense(1), variables=names))
 
 
 @pytest.mark.parametrize(

@@ -39,8 +39,9 @@ class Predictor(NamedTuple):
 def from_tmva(network: TMVANetwork) -> Predictor:
     def names(variable: str) -> list[str]:
         own = network.attributes.get(("Variable", variable), {})
-        is_array = own.get("Expression", variable) != variable  # Its entries share one label.
-        return [variable, *(own[key] for key in ("Label", "Internal")[is_array:] if own.get(key))]
+        is_array = variable.startswith(f"{own.get('Expression')}[")  # Its entries share the others.
+        keys = ["Internal"] if is_array else ["Expression", "Label", "Internal"]
+        return [*dict.fromkeys([variable, *(own[key] for key in keys if own.get(key))])]
 
     def ends(key: str) -> list[float]:
         found = (network.attributes.get(("Variable", name), {}) for name in network.variables)

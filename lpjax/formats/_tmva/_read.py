@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from lpjax.formats._tmva import _xml
+from lpjax.formats._tmva._names import NAME
 from lpjax.formats._tmva._network import TMVANetwork, TMVANormalize
 from lpjax.formats._tmva._read_layers import read_layers
 
@@ -81,7 +82,8 @@ def _quantities(root: Element, kind: str) -> list[tuple[tuple[str, str], dict[st
         # The entries of an array share one expression.
         name = f"{expression}[{seen[expression]}]" if total[expression] > 1 else expression
         seen[expression] += 1
-        result[kind, name] = {key: value for key, value in element.items() if key != index}
+        own = {key: value for key, value in element.items() if key != index}
+        result[kind, own.pop(NAME, name)] = own
     if len(result) < len(elements):
         raise ValueError(f"two of its {kind.lower()}s have the same name")
     return list(result.items())

@@ -1,12 +1,12 @@
 """Writing a weight file, always for the method DL: ROOT's Reader misreads those for DNN."""
 
 import os
-import re
 import uuid
 from pathlib import Path
 from xml.etree.ElementTree import Element, indent, tostring
 
 from lpjax.formats._tmva import _xml
+from lpjax.formats._tmva._names import attributes_of, check_distinct
 from lpjax.formats._tmva._network import TMVANetwork, TMVANormalize, precision
 from lpjax.formats._tmva._read import PRECISION, QUANTITIES, from_bytes
 from lpjax.formats._tmva._write_layers import sizes, write_layers
@@ -71,24 +71,20 @@ def _document(network: TMVANetwork) -> Element:
     return root
 
 
-def _attributes(network: TMVANetwork, kind: str, name: str) -> dict[str, str]:
-    defaults = {"Expression": name, "Label": name, "Title": name, "Unit": ""}
-    defaults |= {"Internal": re.sub(r"\W", "_", name), "Type": "F", "Min": "0", "Max": "0"}
-    return defaults | dict(network.attributes.get((kind, name), {}))
-
-
 def _add_quantities(root: Element, network: TMVANetwork, kind: str, names: tuple[str, ...]) -> None:
     count, index = QUANTITIES[kind]
     section = _xml.add(root, f"{kind}s", **{count: len(names)})
-    for i, name in enumerate(names):
-        _xml.add(section, kind, **{index: str(i)} | _attributes(network, kind, name))
+    spelled = [attributes_of(network, kind, name) for name in names]
+    check_distinct(kind, names, spelled)
+    for i, own in enumerate(spelled):
+        _xml.add(section, kind, **{index: str(i)} | own)
 
 
 def _add_normalize(parent: Element, network: TMVANetwork, transform: TMVANormalize) -> None:
     mode = "UseOffset" if transform.offset else "NoOffset"
     element = _xml.add(parent, "Transform", Name="Normalize", UseOffsetOrNot=mode)
     chosen = [
-        (kind, _attributes(network, kind, name), ranges[name])
+        (kind, attributes_of(network, kind, name), ranges[name])
         for kind, names, ranges in [
             ("Variable", network.variables, transform.variables),
             ("Target", network.targets, transform.targets),
