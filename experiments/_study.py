@@ -9,6 +9,8 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from lpjax.benchmark.internal import text_table
+
 Row = dict[str, Any]
 
 
@@ -48,10 +50,8 @@ def report(name: str, rows: Sequence[Row], plot: Callable[..., Figure], out: Pat
 
 def show(rows: Sequence[Row]) -> None:
     """Print `rows` as aligned columns."""
-    lines = [list(rows[0]), *([_cell(x, 3) for x in row.values()] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        print("  ".join(map(str.rjust, line, widths)))
+    cells = [[_cell(x, 3) for x in row.values()] for row in rows]
+    print(text_table(list(rows[0]), cells, ">" * len(rows[0])))
 
 
 def _cell(value: Any, digits: int) -> str:

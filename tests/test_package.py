@@ -11,7 +11,8 @@ def python(code):
 def test_import_and_bench_load_no_heavy_dependency():
     code = """
 import sys, lpjax, lpjax.cli, lpjax.cli._bench
-print(sorted({"hydra", "matplotlib", "flax", "optax", "orbax.checkpoint"} & set(sys.modules)))
+heavy = {"hydra", "matplotlib", "flax", "optax", "orbax.checkpoint", "rich"}
+print(sorted(heavy & set(sys.modules)))
 """
     assert python(code) == "[]"
 

@@ -1,7 +1,9 @@
 """The benchmark's results as text."""
 
 from collections.abc import Sequence
+from textwrap import indent
 
+from lpjax._tabulate import text_table
 from lpjax.benchmark._measure import Row
 
 LEGEND = """\
@@ -12,16 +14,13 @@ MiB: the compiled program's peak temporary memory on each device."""
 
 def table(rows: Sequence[Row]) -> str:
     """The rows of one case."""
-    lines = [
-        f"{rows[0].case}: {rows[0].network}",
-        f"  {'weights':9}{'method':26}{'ms':>9}{'ratio':>7}{'cycles':>8}{'error':>8}"
-        f"{'compile s':>11}{'MiB':>8}",
-    ]
-    for row in rows:
-        cycles = "/".join(map(str, row.cycles or "-")) + "*" * row.finished_serially
-        lines.append(
-            f"  {row.weights:9}{row.method:26}{row.seconds * 1e3:9.2f}{row.ratio:7.2f}{cycles:>8}"
-            f"{row.gradient_error:8.0e}{row.compile_seconds:11.1f}"
-            f"{row.temporary_bytes / 2**20:8.1f}"
-        )
-    return "\n".join(lines)
+    headings = "weights", "method", "ms", "ratio", "cycles", "error", "compile s", "MiB"
+    body = text_table(headings, map(_cells, rows), "<<>>>>>>")
+    return f"{rows[0].case}: {rows[0].network}\n{indent(body, '  ')}"
+
+
+def _cells(row: Row) -> list[str]:
+    cycles = "/".join(map(str, row.cycles or "-")) + "*" * row.finished_serially
+    speed = f"{row.seconds * 1e3:.2f}", f"{row.ratio:.2f}"
+    costs = f"{row.compile_seconds:.1f}", f"{row.temporary_bytes / 2**20:.1f}"
+    return [row.weights, row.method, *speed, cycles, f"{row.gradient_error:.0e}", *costs]

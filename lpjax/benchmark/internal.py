@@ -1,5 +1,6 @@
 """Names that serve lpjax's other packages and studies, with no promise of stability."""
 
+from lpjax._tabulate import text_table
 from lpjax.benchmark._accelerator.suite import count_tasks, time_tasks
 from lpjax.benchmark._accelerator.tasks import tasks
 from lpjax.benchmark._cases import fixed_cycles, suite
@@ -25,6 +26,7 @@ __all__ = [
     "run_recurrences",
     "suite",
     "tasks",
+    "text_table",
     "time_tasks",
     "timed_cases",
 ]

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from matplotlib.figure import Figure
 
 from lpjax import plot
+from lpjax._tabulate import printable, text_table
 from lpjax.cli._config._stored import read_values
 from lpjax.training import Record
 from lpjax.training.internal import read_metrics
@@ -61,17 +62,12 @@ def cells_of(runs: Sequence[Result]) -> tuple[list[str], list[list[Any]]]:
 
 def table_of(runs: Sequence[Result]) -> str:
     header, rows = cells_of(runs)
-    lines = [[_printable(name) for name in header]]
-    for row in rows:
-        forms = ["s"] * (len(row) - len(_RESULTS)) + [*_RESULTS.values()]
-        cells = zip(row, forms, strict=True)
-        lines.append(["-" if x is None else _printable(format(x, form)) for x, form in cells])
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    sides = [">" if _RESULTS.get(name, "s") != "s" else "<" for name in header]
-    return "\n".join(
-        "  ".join(f"{x:{side}{n}}" for x, side, n in zip(line, sides, widths, strict=True)).rstrip()
-        for line in lines
-    )
+    forms = ["s"] * (len(header) - len(_RESULTS)) + [*_RESULTS.values()]
+    cells = [
+        ["-" if x is None else format(x, form) for x, form in zip(row, forms, strict=True)]
+        for row in rows
+    ]
+    return text_table(header, cells, "".join("<" if form == "s" else ">" for form in forms))
 
 
 def figure_of(runs: Sequence[Result]) -> Figure:
@@ -84,7 +80,7 @@ def figure_of(runs: Sequence[Result]) -> Figure:
         label = f"{name}: {', '.join(settings)}"
         label = label if settings and len(label) <= _LONGEST_LABEL else name
         if run.history:  # Matplotlib would take "$" for the start of a formula.
-            histories[_printable(label).replace("$", r"\$")] = run.history
+            histories[printable(label).replace("$", r"\$")] = run.history
     if not histories:
         raise ValueError("No run has made a step yet, so there is nothing to draw.")
     return plot.training_curves(histories)
@@ -131,8 +127,3 @@ def _results(run: Result) -> list[Any]:
         last.seconds,
         status,
     ]
-
-
-def _printable(text: str) -> str:
-    """A stored text must not steer the terminal."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

@@ -13,6 +13,7 @@ from jax import Array
 from numpy.typing import NDArray
 
 from lpjax._checks import check_count, check_flags, check_positive
+from lpjax._tabulate import text_table
 from lpjax.layers._arguments import is_float
 from lpjax.layers._check_subject import as_function, rounds_arrays
 from lpjax.layers._protocols import Shape
@@ -50,13 +51,12 @@ class GradientReport:
 
     def __repr__(self) -> str:
         failures = self.failures
-        rows = [("array", "shape", "error", "")] + [
-            (name, str(self.shapes[name]), f"{error:.1e}", "FAILED" if name in failures else "ok")
+        rows = [
+            (name, self.shapes[name], f"{error:.1e}", "FAILED" if name in failures else "ok")
             for name, error in self.errors.items()
         ]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-        return "\n".join([*lines, f"{len(failures)} of {len(self.errors)} above {self.rtol:g}"])
+        table = text_table(("array", "shape", "error", ""), rows, "<<<<")
+        return f"{table}\n{len(failures)} of {len(self.errors)} above {self.rtol:g}"
 
 
 def check_gradients(

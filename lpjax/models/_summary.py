@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import html
 import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -10,6 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from lpjax._tabulate import html_table, text_table
 from lpjax.models import _parts
 from lpjax.models._graph import _wiring
 from lpjax.models._graph._graph import Graph
@@ -17,7 +17,7 @@ from lpjax.models._graph._nodes import Cost
 from lpjax.models._resnet import ResNet
 from lpjax.models._stack import Stack
 
-_HEADINGS = ("name", "kind", "output", "parameters", "options")
+_HEADINGS, _SIDES = ("name", "kind", "output", "parameters", "options"), "<<<><"
 _ALWAYS_SHOWN = ("size", "coeff")
 
 
@@ -42,24 +42,12 @@ class Summary:
     state: int
 
     def __repr__(self) -> str:
-        lines = [_HEADINGS, *self._cells(" ")]
-        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-        template = "  ".join(f"{{:{side}{w}}}" for side, w in zip("<<<><", widths, strict=True))
-        heading, *body = (template.format(*line).rstrip() for line in lines)
+        heading, *body = text_table(_HEADINGS, self._cells(" "), _SIDES).splitlines()
         return "\n".join([self._title(), heading, "-" * len(heading), *body, self._totals()])
 
     def _repr_html_(self) -> str:
-        def line(tag: str, cells: tuple[str, ...]) -> str:
-            sides = ["right" if heading == "parameters" else "left" for heading in _HEADINGS]
-            pairs = zip(sides, map(html.escape, cells), strict=True)
-            return "".join(f'<{tag} style="text-align:{s}">{text}</{tag}>' for s, text in pairs)
-
-        body = "".join(f"<tr>{line('td', cells)}</tr>" for cells in self._cells("\N{EN SPACE}"))
-        return (
-            f"<table><caption>{self._title()}</caption>"
-            f"<thead><tr>{line('th', _HEADINGS)}</tr></thead><tbody>{body}</tbody>"
-            f'<tfoot><tr><td colspan="5">{self._totals()}</td></tr></tfoot></table>'
-        )
+        cells = self._cells("\N{EN SPACE}")
+        return html_table(self._title(), _HEADINGS, cells, _SIDES, footer=self._totals())
 
     def _cells(self, space: str) -> Iterator[tuple[str, ...]]:
         for path, kind, shape, parameters, options in self.rows:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import html
 import math
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 
+from lpjax._tabulate import Rows, html_table, text_table
 from lpjax.solvers._core.status import Status
 
 if TYPE_CHECKING:
@@ -42,38 +42,31 @@ def gradient_html(gradient: Gradient) -> str:
         for n, s in enumerate(solutions)
     ]
     caption = f"Gradient: {', '.join(_gradient_fields(gradient))}"
-    return _table(caption, ("solve", "final", "iterations", "residual", "converged"), rows)
+    return html_table(
+        caption, ("solve", "final", "iterations", "residual", "converged"), rows, ">" * 5
+    )
 
 
 def plan_text(plan: Plan) -> str:
-    def cell(estimate: Estimate | None) -> str:
-        seconds, size, settings = _cells(estimate)
-        return f"{seconds:>10} {size:>9}  {settings:<{8 * bool(settings)}}"
-
-    lines = [f"{_measured(plan)} (forward, adjoint):"]
-    lines += [f"  {rule:9}{count or 'not reached'}" for rule, count in plan.cycles.items()]
-    lines += [
-        f"{_modelled(plan)}:",
-        f"devices  {'serial ms':>10} {'MiB':>9}  {'piped ms':>10} {'MiB':>9}  {'batches':8}"
-        f"{'MGRIT ms':>10} {'MiB':>9}  rule",
-    ]
-    for devices, *estimates in plan.forecasts:
-        lines.append(f"{devices:7}  {''.join(map(cell, estimates))}".rstrip())
-    return "\n".join([*lines, _verdict(plan)])
+    tables = [f"{table[0]}:\n{text_table(*table[1:])}" for table in _plan_tables(plan)]
+    return "\n".join([*tables, _verdict(plan)])
 
 
 def plan_html(plan: Plan) -> str:
+    return "".join(html_table(*table) for table in _plan_tables(plan)) + f"<p>{_verdict(plan)}</p>"
+
+
+def _plan_tables(plan: Plan) -> list[tuple[str, Sequence[str], Rows, str]]:
     cycles = [(rule, *(count or ["not reached"] * 2)) for rule, count in plan.cycles.items()]
     headings = ("serial ms", "MiB", "piped ms", "MiB", "batches", "MGRIT ms", "MiB", "rule")
     forecasts = [
         (f.devices, *_cells(f.serial)[:2], *_cells(f.pipeline), *_cells(f.mgrit))
         for f in plan.forecasts
     ]
-    return (
-        _table(_measured(plan), ("coarse rule", "forward", "adjoint"), cycles)
-        + _table(_modelled(plan), ("devices", *headings), forecasts)
-        + f"<p>{_verdict(plan)}</p>"
-    )
+    return [
+        (_measured(plan), ("coarse rule", "forward", "adjoint"), cycles, "<>>"),
+        (_modelled(plan), ("devices", *headings), forecasts, ">>>>>>>><"),
+    ]
 
 
 def _measured(plan: Plan) -> str:
@@ -97,17 +90,6 @@ def _cells(estimate: Estimate | None) -> tuple[str, str, str]:
     if estimate is None:
         return "-", "", ""
     return f"{estimate.seconds * 1e3:.2f}", f"{estimate.bytes / 2**20:.2f}", estimate.settings
-
-
-def _table(caption: str, headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    def line(tag: str, cells: Sequence[object]) -> str:
-        return f"<tr>{''.join(f'<{tag}>{html.escape(str(cell))}</{tag}>' for cell in cells)}</tr>"
-
-    return (
-        f'<table style="text-align:right"><caption>{html.escape(caption)}</caption>'
-        f"<thead>{line('th', headings)}</thead>"
-        f"<tbody>{''.join(line('td', row) for row in rows)}</tbody></table>"
-    )
 
 
 def _gradient_fields(gradient: Gradient) -> list[str]:
