@@ -1,4 +1,5 @@
 import gc
+import itertools
 import os
 
 import jax
@@ -13,6 +14,9 @@ QUICK_COMPILATION = [
     *["--xla_cpu_use_fusion_emitters=false"] * (jax.__version_info__ < (0, 11)),
 ]
 os.environ.setdefault("XLA_FLAGS", " ".join(QUICK_COMPILATION))
+# Every operation would carry a stack trace through the compiler. Child processes inherit this.
+os.environ["JAX_TRACEBACK_IN_LOCATIONS_LIMIT"] = "0"
+jax.config.update("jax_traceback_in_locations_limit", 0)
 # Tracing makes many small objects, and JAX does work of its own at every collection.
 gc.set_threshold(50_000, 20, 20)
 
@@ -20,6 +24,38 @@ gc.set_threshold(50_000, 20, 20)
 jax.config.update("jax_num_cpu_devices", 8)
 jax.config.update("jax_enable_x64", True)
 jax.devices()  # Or the first test to run `lpjax train devices=N` would change their number.
+
+
+def pytest_configure(config):
+    for line in (
+        "exhaustive: only combines what other tests check, and needs LPJAX_ALL_TESTS=1",
+        "diagonal: each value of each `parametrize` runs; other combinations are exhaustive",
+    ):
+        config.addinivalue_line("markers", line)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    for _, group in itertools.groupby(items, lambda item: item.nodeid.partition("[")[0]):
+        if (cases := list(group))[0].get_closest_marker("diagonal"):
+            mark_off_diagonal(cases)
+    if not os.environ.get("LPJAX_ALL_TESTS"):
+        config.hook.pytest_deselected(items=list(filter(is_exhaustive, items)))
+        items[:] = itertools.filterfalse(is_exhaustive, items)
+
+
+def is_exhaustive(item):
+    return item.get_closest_marker("exhaustive") is not None
+
+
+def mark_off_diagonal(cases):
+    sizes = [len(mark.args[1]) for mark in cases[0].iter_markers("parametrize")]
+    places = list(itertools.product(*map(range, sizes)))
+    diagonal = {tuple(i % size for size in sizes) for i in range(max(sizes))}
+    if len(cases) == len(places):  # Otherwise some were asked for by name.
+        for case, place in zip(cases, places, strict=True):
+            if place not in diagonal:
+                case.add_marker("exhaustive")
 
 
 @pytest.fixture(autouse=True)

@@ -75,7 +75,7 @@ class Program:
 def _influence(extras: dict[str, Any]) -> Any:
     """What the other leaves add to a step, so that a wrong one shows in the state too."""
     terms = [
-        jax.random.normal(x) if name == "key" else jnp.cos(jnp.real(x) * 1.0).sum()
+        jnp.cos(jnp.real(jax.random.key_data(x) if name == "key" else x) * 1.0).sum()
         for name, x in extras.items()
     ]
     return sum(terms) / 8

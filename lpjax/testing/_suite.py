@@ -189,8 +189,10 @@ class Conformance:
                     values = function(*arguments)
                     return score(values), values
 
-                slope = jax.jvp(loss, arguments, jax.tree.map(jnp.cos, arguments), has_aux=True)[1]
-                return jax.value_and_grad(loss, (0, 1), has_aux=True)(*arguments), slope
+                # Both modes from one forward solve, of which a second would take long to compile.
+                value, push, values = jax.linearize(loss, *arguments, has_aux=True)
+                gradient = jax.linear_transpose(push, *arguments)(jnp.ones_like(value))
+                return values, gradient, push(*jax.tree.map(jnp.cos, arguments))
 
             mapped = outer(with_derivatives)
             return (mapped if outer is jax.jit else jax.jit(mapped))(*program.arguments())

@@ -104,7 +104,8 @@ def test_forecasts_cover_the_device_counts_and_print(planned):
     assert one.mgrit.seconds > one.serial.seconds and plan.break_even != 1
     assert eight.mgrit.bytes < one.mgrit.bytes / 4 and eight.serial.bytes < one.serial.bytes / 4
     assert eight.pipeline.seconds < eight.serial.seconds
-    assert "Modelled" in str(plan) and f"inject   {plan.cycles['inject']}" in str(plan)
+    assert "Modelled" in str(plan)
+    assert str(plan).splitlines()[2].split() == ["inject", *map(str, plan.cycles["inject"])]
 
 
 def test_break_even_is_the_first_count_that_beats_one_serial_device(planned):

@@ -15,12 +15,19 @@ from lpjax.testing import Conformance
 from tests.solvers.parareal import Parareal
 
 GRID = Mesh(np.array(jax.devices()[:6]).reshape(2, 3), ("data", "layers"))
+ALL_TESTS = os.environ.get("LPJAX_ALL_TESTS")
+
+
+@pytest.fixture(autouse=True)
+def every_example_on_request(request, monkeypatch):
+    if ALL_TESTS and request.cls:
+        monkeypatch.setattr(request.cls, "examples", Conformance.examples)
 
 
 class Variant(Conformance):
-    """Other options of a solver that another class tests in full. CI has no time for it all."""
+    """Leaves out of CI what `TestAuto` and `TestMGRIT` check, in code that all solvers share."""
 
-    if not os.environ.get("LPJAX_ALL_TESTS"):
+    if not ALL_TESTS:
         test_inside_jit = test_inside_checkpoint = test_inside_pmap = None
         test_second_derivatives = test_inside_vmap = None
 
@@ -34,25 +41,26 @@ class TestSerialAtOnce(Variant):
 
 
 class TestSerialRecomputedOnDevices(Variant):
-    solver, examples = lpjax.Serial(recompute=True, mesh=GRID), 4
+    solver, examples = lpjax.Serial(recompute=True, mesh=GRID), 3
 
 
 @pytest.mark.filterwarnings("ignore:Pipeline does not split")
-class TestPipeline(Conformance):
-    solver, examples = lpjax.Pipeline(2, GRID), 6
+class TestPipeline(Variant):
+    solver, examples = lpjax.Pipeline(2, GRID), 5
+    test_second_derivatives = Conformance.test_second_derivatives  # No other test has them here.
 
 
 class TestMGRIT(Conformance):
-    solver, iterations = lpjax.MGRIT(), 10
+    solver, iterations, examples = lpjax.MGRIT(), 10, 5
 
 
 class TestMGRITOnDevices(Variant):
     solver = lpjax.MGRIT(2, 2, "inject", mesh=GRID, relaxation="FCF", vectorize=True)
-    iterations, exact_intervals, examples = 12, 2, 4
+    iterations, exact_intervals, examples = 12, 2, 2
 
 
 class TestSerialSplit(Variant):
-    solver, examples = lpjax.Serial(split=True), 6
+    solver, examples = lpjax.Serial(split=True), 5
 
 
 class TestMGRITConstant(Variant):
@@ -60,17 +68,17 @@ class TestMGRITConstant(Variant):
     iterations, forgets, examples = 4, True, 2
 
 
-class TestChunks(Conformance):
-    solver, iterations, forgets = lpjax.Chunks(8), 3, True
+class TestChunks(Variant):
+    solver, iterations, forgets, examples = lpjax.Chunks(8), 3, True, 4
 
 
 class TestChunksOnDevices(Variant):
     solver = lpjax.Chunks(12, overlap=3, mesh=GRID)
-    iterations, forgets, examples = 4, True, 4
+    iterations, forgets, examples = 4, True, 3
 
 
-class TestNewton(Conformance):
-    solver, iterations, examples = lpjax.Newton(), 6, 6
+class TestNewton(Variant):
+    solver, iterations, examples = lpjax.Newton(), 6, 4
 
 
 @pytest.mark.usefixtures("accelerator")
@@ -80,15 +88,15 @@ class TestNewtonOnIntervalsOnAnAccelerator(Variant):
 
 @pytest.mark.usefixtures("accelerator")
 class TestChunksOnAnAccelerator(Variant):
-    solver, iterations, forgets, examples = lpjax.Chunks(8), 3, True, 4
+    solver, iterations, forgets, examples = lpjax.Chunks(8), 3, True, 2
 
 
 class TestDiagonalNewtonOnDevices(Variant):
-    solver, iterations, examples = lpjax.Newton("diagonal", mesh=GRID), 20, 3
+    solver, iterations, examples = lpjax.Newton("diagonal", mesh=GRID), 20, 2
 
 
-class TestParareal(Conformance):
-    solver, iterations, examples = Parareal(), 14, 4
+class TestParareal(Variant):
+    solver, iterations, examples = Parareal(), 14, 2
 
 
 class TwoLevels(Conformance):

@@ -1,5 +1,7 @@
 """The iterates themselves, before they have converged."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -107,23 +109,25 @@ def test_the_adjoint_runs_its_own_cycles():
     assert errors[0] > 1e-3 and 1e-10 < errors[1] < errors[0] / 10
 
 
-@pytest.mark.parametrize(("depth", "rule"), [(64, "sum"), (43, "inject")])
-def test_the_device_count_does_not_change_the_iterates(depth, rule):
+@functools.cache
+def after_one_cycle(depth, rule, devices):
     params, u0 = network(depth)
+    solver = cycles(1, factor=2, levels=3, coarse=rule, mesh=layer_mesh(devices))
 
-    def run(devices):
-        solver = cycles(1, factor=2, levels=3, coarse=rule, mesh=layer_mesh(devices))
+    def loss(params, solve):
+        return score(solve(tanh_step, params, u0, t_final=T_FINAL, solver=solver).final)
 
-        def loss(params, solve):
-            return score(solve(tanh_step, params, u0, t_final=T_FINAL, solver=solver).final)
+    result = jax.jit(lpjax.value_and_grad(loss))(params)
+    return result.value, result.grad, result.forward[0].residuals, result.adjoint[0].residuals
 
-        result = jax.jit(lpjax.value_and_grad(loss))(params)
-        return result.value, result.grad, result.forward[0].residuals, result.adjoint[0].residuals
 
-    alone = run(1)
+@pytest.mark.diagonal
+@pytest.mark.parametrize("devices", [2, 3, 8])
+@pytest.mark.parametrize(("depth", "rule"), [(43, "inject"), (64, "sum")])
+def test_the_device_count_does_not_change_the_iterates(depth, rule, devices):
+    alone = after_one_cycle(depth, rule, 1)
     assert alone[2][0] > 1e-7 and alone[3][0] > 1e-7
-    for devices in (2, 3, 8):
-        assert_close(run(devices), alone)
+    assert_close(after_one_cycle(depth, rule, devices), alone)
 
 
 def test_residuals_fall_until_the_tolerance_and_are_nan_after():

@@ -5,7 +5,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from absl.testing import parameterized
 
 import lpjax
 from tests.solvers.problems import (
@@ -40,44 +39,40 @@ def draw(seed):
     return DEPTHS[seed * 5 % len(DEPTHS)], DEVICES[(seed + seed // 4) % 4], options
 
 
-class ConvergedSolves(chex.TestCase):
-    def check(self, seed):
-        depth, devices, options = draw(seed)
-        # Nothing falls back here, so the cycles themselves must be right.
-        solver = lpjax.MGRIT(mesh=layer_mesh(devices), on_failure="ignore", **options)
-        save_states = not options["recompute"]
-        params, u0 = network(depth, seed)
+@pytest.mark.parametrize(
+    ("seed", "is_jitted"),
+    [
+        pytest.param(seed, seed < 16, marks=[pytest.mark.exhaustive] * (7 < seed < 18))
+        for seed in range(20)
+    ],
+)
+def test_converged_solves(seed, is_jitted):
+    depth, devices, options = draw(seed)
+    # Nothing falls back here, so the cycles themselves must be right.
+    solver = lpjax.MGRIT(mesh=layer_mesh(devices), on_failure="ignore", **options)
+    save_states = not options["recompute"]
+    params, u0 = network(depth, seed)
 
-        def loss(params, u0, solve):
-            solution = solve(
-                tanh_step, params, u0, t_final=T_FINAL, solver=solver, save_states=save_states
-            )
-            return score(solution.states if save_states else solution.final)
+    def loss(params, u0, solve):
+        solution = solve(
+            tanh_step, params, u0, t_final=T_FINAL, solver=solver, save_states=save_states
+        )
+        return score(solution.states if save_states else solution.final)
 
-        def plain_loss(params, u0):
-            return score((plain_states if save_states else plain_final)(tanh_step, params, u0))
+    def plain_loss(params, u0):
+        return score((plain_states if save_states else plain_final)(tanh_step, params, u0))
 
-        result = self.variant(lpjax.value_and_grad(loss))(params, u0)
-        (forward,), (adjoint,) = result.forward, result.adjoint
+    result = (jax.jit if is_jitted else lambda f: f)(lpjax.value_and_grad(loss))(params, u0)
+    (forward,), (adjoint,) = result.forward, result.adjoint
 
-        states = [np.asarray(u0)]
-        for w, b in zip(np.asarray(params["w"]), np.asarray(params["b"]), strict=True):
-            states.append(states[-1] + T_FINAL / depth * np.tanh(states[-1] @ w + b))
-        assert forward.converged and adjoint.converged
-        assert_close(forward.final, states[-1])
-        if save_states:
-            assert_close(forward.states, np.stack(states))
-        assert_close((result.grad, adjoint.final), jax.grad(plain_loss, (0, 1))(params, u0))
-
-    @chex.variants(with_jit=True)
-    @parameterized.parameters(range(16))
-    def test_jitted(self, seed):
-        self.check(seed)
-
-    @chex.variants(without_jit=True)
-    @parameterized.parameters(range(16, 20))
-    def test_eager(self, seed):
-        self.check(seed)
+    states = [np.asarray(u0)]
+    for w, b in zip(np.asarray(params["w"]), np.asarray(params["b"]), strict=True):
+        states.append(states[-1] + T_FINAL / depth * np.tanh(states[-1] @ w + b))
+    assert forward.converged and adjoint.converged
+    assert_close(forward.final, states[-1])
+    if save_states:
+        assert_close(forward.states, np.stack(states))
+    assert_close((result.grad, adjoint.final), jax.grad(plain_loss, (0, 1))(params, u0))
 
 
 @pytest.mark.parametrize(

@@ -233,11 +233,16 @@ def debugging_switches(scan):
         return checked, scan(body, U0, WS[:3])
 
 
+@functools.cache
+def with_lax_scan(run):
+    return run(lax.scan)
+
+
 @pytest.mark.parametrize("solver", SOLVERS)
 @pytest.mark.parametrize("run", PROGRAMS)
 def test_same_results(run, solver):
     actual = run(functools.partial(lpjax.scan, solver=SOLVERS[solver]))
-    actual, expected = jax.tree.map(np.asarray, (actual, run(lax.scan)))
+    actual, expected = jax.tree.map(np.asarray, (actual, with_lax_scan(run)))
     chex.assert_tree_all_finite(expected)
     chex.assert_trees_all_equal_shapes_and_dtypes(actual, expected)
     chex.assert_trees_all_close(actual, expected, rtol=1e-10, atol=1e-12)

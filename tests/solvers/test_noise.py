@@ -29,6 +29,7 @@ def rnn(product):
     return lambda h, x: (jnp.tanh(product(h, w) + x),) * 2, jnp.zeros(32, jnp.float32), xs
 
 
+@pytest.mark.diagonal
 @pytest.mark.parametrize("product", PRODUCTS)
 @pytest.mark.parametrize(
     ("problem", "solver"),

@@ -50,11 +50,15 @@ def gated(keep, reverse=False):
 
 
 @functools.cache
-def trained(name, steps):
+def series_and_weights(name):
     recurrence = dataclasses.replace(RECURRENCES[name], training_steps=100)
     series = recurrence.series()
     with jax.enable_x64(False):
-        params = recurrence.trained_weights(series)
+        return series, recurrence.trained_weights(series)
+
+
+def trained(name, steps):
+    recurrence, (series, params) = RECURRENCES[name], series_and_weights(name)
     return lambda p, scan: recurrence.loss(scan, p, series.values[: steps + 1]), params
 
 
@@ -269,6 +273,7 @@ def test_newton_solves_an_affine_scan_in_one_iteration():
     assert result.forward[0].iterations == result.adjoint[0].iterations == 1
 
 
+@pytest.mark.diagonal
 @pytest.mark.parametrize("jacobian", ["dense", "diagonal"])
 @pytest.mark.parametrize("name", ["gru8", "gru32"])
 def test_newton_converges_on_a_trained_gru(name, jacobian):

@@ -64,6 +64,7 @@ def test_a_mesh_with_explicit_axes_takes_weights_from_its_automatic_twin():
     )
 
 
+@pytest.mark.diagonal
 @pytest.mark.parametrize("as_context", [False, True])
 @pytest.mark.parametrize(("depth", "placed"), [(16, True), (14, True), (13, False)])
 def test_meshes_with_explicit_axes(as_context, depth, placed):
@@ -91,6 +92,7 @@ def test_meshes_with_explicit_axes(as_context, depth, placed):
     assert_close(actual, expected)
 
 
+@pytest.mark.diagonal
 @pytest.mark.filterwarnings("error:Pipeline does not split")
 @pytest.mark.parametrize("as_context", [False, True])
 @pytest.mark.parametrize(

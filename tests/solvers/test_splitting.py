@@ -26,6 +26,7 @@ USES = {
 }
 
 
+@pytest.mark.diagonal
 @pytest.mark.parametrize("solver", [lpjax.Serial(split=True), lpjax.Chunks(4, on_failure="ignore")])
 @pytest.mark.parametrize("name", USES)
 def test_results_equal_the_scans(name, solver):

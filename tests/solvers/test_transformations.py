@@ -75,6 +75,7 @@ def test_a_mesh_of_one_device_runs_under_pmap():
     assert_close(run(solved_final(solver)), run(plain_final))
 
 
+@pytest.mark.diagonal
 @pytest.mark.parametrize(
     ("solver", "checked"),
     [
