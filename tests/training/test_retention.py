@@ -68,17 +68,31 @@ def lower_the_score(folder):
     notes.write_text(notes.read_text().replace('"score": 0.75', '"score": 0.05'))
 
 
+def garble_the_version_too(folder):
+    lower_the_score(folder)
+    notes = folder / "_CHECKPOINT_METADATA"
+    notes.write_text(notes.read_text().replace('"format_version": 2', '"format_version": 7'))
+
+
 def empty(folder):
     shutil.rmtree(folder)
     folder.mkdir()
 
 
-@pytest.mark.parametrize("damage", [cut_every_file, lower_the_score, empty])
+@pytest.mark.parametrize("damage", [cut_every_file, lower_the_score, garble_the_version_too, empty])
 def test_damaged_notes_neither_win_nor_stop_a_save(damage, run):
     damage(run / "checkpoints" / "2")
-    with pytest.warns(UserWarning, match="step 2 .* is damaged .* cannot count as the best"):
+    with pytest.warns(UserWarning, match="step 2 .* cannot count as the best"):
         save(run, 4, 1.0)
     assert (saved_steps(run), best_step(run)) == ([1, 3, 4], 1)
+
+
+def test_a_checkpoint_that_cannot_be_removed_stops_no_save(run, tmp_path):
+    old = run / "checkpoints" / "2"
+    old.symlink_to(old.rename(tmp_path / "elsewhere"))
+    with pytest.warns(UserWarning, match="Cannot remove old checkpoints"):
+        save(run, 4, 1.0)
+    assert load_params(run)["w"].tolist() == [4, 4]
 
 
 def test_no_other_weights_pass_for_a_damaged_best(run):

@@ -82,6 +82,10 @@ def save_checkpoint(
             store.save(
                 step, args=args, force=True, custom_metadata=notes | {"crc32": _crc32(notes)}
             )
+    except OSError as error:
+        if step not in saved_steps(run):
+            raise
+        warnings.warn(f"Cannot remove old checkpoints in {folder}: {brief(error)}.", stacklevel=2)
     finally:
         if is_leader():
             for unfinished in folder.glob("*.orbax-checkpoint-tmp*"):
@@ -125,7 +129,7 @@ def _scores(run: Path) -> dict[int, float]:
     for step in saved_steps(run):
         try:
             scores[step] = _notes(run, step, None).get("score")
-        except _Damaged as fault:
+        except ValueError as fault:  # Damage can also look like an unknown version.
             warnings.warn(f"{fault} It cannot count as the best.", stacklevel=2)
     return {step: score for step, score in scores.items() if score is not None}
 
