@@ -1,6 +1,7 @@
 """Programs that must give with `lpjax.scan` what they give with `lax.scan`."""
 
 import functools
+import itertools
 
 import chex
 import jax
@@ -238,8 +239,14 @@ def with_lax_scan(run):
     return run(lax.scan)
 
 
-@pytest.mark.parametrize("solver", SOLVERS)
-@pytest.mark.parametrize("run", PROGRAMS)
+def every_pair():
+    """One device is a mesh of one, so in CI the two MGRITs take turns."""
+    for run, resting in zip(PROGRAMS, itertools.cycle(["devices", "mgrit"])):
+        for solver in SOLVERS:
+            yield pytest.param(run, solver, marks=[pytest.mark.exhaustive] * (solver == resting))
+
+
+@pytest.mark.parametrize(("run", "solver"), [*every_pair()])
 def test_same_results(run, solver):
     actual = run(functools.partial(lpjax.scan, solver=SOLVERS[solver]))
     actual, expected = jax.tree.map(np.asarray, (actual, with_lax_scan(run)))
