@@ -148,7 +148,7 @@ class Conformance:
             assert solution.status == lpjax.Status.CONVERGED, solution.reason
             assert solution.iterations <= self.iterations, f"It took {solution.iterations}."
         expected = jax.grad(lambda arguments: score(program.run(lax.scan, *arguments)))
-        _assert_close(result.grad, expected(program.arguments()))
+        _assert_close(result.grad, jax.jit(expected)(program.arguments()))
 
     @_in_float64
     def test_exact_intervals(self) -> None:

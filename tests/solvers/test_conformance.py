@@ -12,6 +12,7 @@ import lpjax
 from lpjax.solvers._core import chain
 from lpjax.solvers._methods.mgrit.cycle import Hierarchy
 from lpjax.testing import Conformance
+from lpjax.testing._programs import Program
 from tests.solvers.parareal import Parareal
 
 GRID = Mesh(np.array(jax.devices()[:6]).reshape(2, 3), ("data", "layers"))
@@ -30,6 +31,18 @@ class Variant(Conformance):
     if not ALL_TESTS:
         test_inside_jit = test_inside_checkpoint = test_inside_pmap = None
         test_second_derivatives = test_inside_vmap = None
+
+        def _compare(self, program, *transformations):
+            # Hypothesis always starts with this one, and the other tests run programs like it.
+            if program != Program(37, activation="sin"):
+                super()._compare(program, *transformations)
+
+
+class Option(Variant):
+    """Also leaves out mapped derivatives, which another class checks for the same method."""
+
+    if not ALL_TESTS:
+        test_vmap_of_derivatives = None
 
 
 class TestAuto(Conformance):
@@ -63,7 +76,7 @@ class TestSerialSplit(Variant):
     solver, examples = lpjax.Serial(split=True), 5
 
 
-class TestMGRITConstant(Variant):
+class TestMGRITConstant(Option):
     solver = lpjax.MGRIT(16, 2, "constant")
     iterations, forgets, examples = 4, True, 2
 
@@ -72,7 +85,7 @@ class TestChunks(Variant):
     solver, iterations, forgets, examples = lpjax.Chunks(8), 3, True, 4
 
 
-class TestChunksOnDevices(Variant):
+class TestChunksOnDevices(Option):
     solver = lpjax.Chunks(12, overlap=3, mesh=GRID)
     iterations, forgets, examples = 4, True, 3
 
@@ -87,11 +100,11 @@ class TestNewtonOnIntervalsOnAnAccelerator(Variant):
 
 
 @pytest.mark.usefixtures("accelerator")
-class TestChunksOnAnAccelerator(Variant):
+class TestChunksOnAnAccelerator(Option):
     solver, iterations, forgets, examples = lpjax.Chunks(8), 3, True, 2
 
 
-class TestDiagonalNewtonOnDevices(Variant):
+class TestDiagonalNewtonOnDevices(Option):
     solver, iterations, examples = lpjax.Newton("diagonal", mesh=GRID), 20, 2
 
 
