@@ -148,7 +148,7 @@ class Conformance:
             assert solution.status == lpjax.Status.CONVERGED, solution.reason
             assert solution.iterations <= self.iterations, f"It took {solution.iterations}."
         expected = jax.grad(lambda arguments: score(program.run(lax.scan, *arguments)))
-        _assert_close(result.grad, expected(program.arguments()))
+        _assert_close(result.grad, jax.jit(expected)(program.arguments()))
 
     @_in_float64
     def test_exact_intervals(self) -> None:
@@ -189,8 +189,10 @@ class Conformance:
                     values = function(*arguments)
                     return score(values), values
 
-                slope = jax.jvp(loss, arguments, jax.tree.map(jnp.cos, arguments), has_aux=True)[1]
-                return jax.value_and_grad(loss, (0, 1), has_aux=True)(*arguments), slope
+                # Both modes from one forward solve, of which a second would take long to compile.
+                value, push, values = jax.linearize(loss, *arguments, has_aux=True)
+                gradient = jax.linear_transpose(push, *arguments)(jnp.ones_like(value))
+                return values, gradient, push(*jax.tree.map(jnp.cos, arguments))
 
             mapped = outer(with_derivatives)
             return (mapped if outer is jax.jit else jax.jit(mapped))(*program.arguments())
