@@ -2,5 +2,6 @@
 
 from lpjax.cli._config._schema import DenseConfig, OptimizerConfig
 from lpjax.cli._mesh import split_cpu
+from lpjax.cli._predict._loaded import Loaded
 
-__all__ = ["DenseConfig", "OptimizerConfig", "split_cpu"]
+__all__ = ["DenseConfig", "Loaded", "OptimizerConfig", "split_cpu"]

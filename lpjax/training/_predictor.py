@@ -31,14 +31,17 @@ class Predictor:
     Args:
         model: Any that `train` takes.
         params, state: Its weights and, if it has any, its statistics. They are attributes too.
+        solver: That of the solves which name none.
     """
 
-    def __init__(self, model: Any, params: Any, state: Any = None) -> None:
-        self._model = as_model(model)
+    def __init__(
+        self, model: Any, params: Any, state: Any = None, *, solver: Solver = Auto()
+    ) -> None:
+        self._model, self._solver = as_model(model), solver
         self.params, self.state = jax.tree.map(jnp.asarray, (params, state))
 
     def __call__(self, inputs: Any) -> Any:
-        return self._outputs(Auto(), (self.params, self._state_for(inputs)), inputs)
+        return self._outputs(self._solver, (self.params, self._state_for(inputs)), inputs)
 
     def export(
         self,
@@ -86,8 +89,8 @@ class Predictor:
         return first_statistics(self._model, self.params, example)
 
 
-def stored_predictor(model: Any, run: Path, step: int | Literal["best"] | None) -> Predictor:
-    """By default with the weights that the run returned, or would have."""
+def stored_weights(model: Any, run: Path, step: int | Literal["best"] | None) -> tuple[Any, Any]:
+    """By default the weights and statistics that the run returned, or would have."""
     model, checkpoint = as_model(model), load_checkpoint(run, step)
     if step is None and checkpoint.notes.get("best", {}).get("step") not in (None, checkpoint.step):
         checkpoint = load_checkpoint(run, "best")
@@ -97,7 +100,7 @@ def stored_predictor(model: Any, run: Path, step: int | Literal["best"] | None) 
         if fault := misfit(like, weights):
             raise ValueError(f"The weights in {run} do not fit this model: {fault}.")
         weights = filled(like, weights, Placement())
-    return Predictor(model, weights["params"], weights["statistics"])
+    return weights["params"], weights["statistics"]
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))

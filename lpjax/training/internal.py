@@ -6,9 +6,8 @@ from lpjax.training._network import (
     first_params,
     first_statistics,
     forward,
-    has_statistics,
 )
-from lpjax.training._predictor import stored_predictor
+from lpjax.training._predictor import stored_weights
 from lpjax.training._processes import is_leader
 from lpjax.training._storage._checkpoints import saved_steps
 from lpjax.training._storage._files import read_metrics, write_whole
@@ -20,11 +19,10 @@ __all__ = [
     "first_params",
     "first_statistics",
     "forward",
-    "has_statistics",
     "is_leader",
     "misfit",
     "read_metrics",
     "saved_steps",
-    "stored_predictor",
+    "stored_weights",
     "write_whole",
 ]

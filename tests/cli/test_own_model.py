@@ -1,5 +1,6 @@
 """`model._target_`, from training to prediction."""
 
+import json
 import signal
 import subprocess
 import sys
@@ -10,6 +11,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+import lpjax
 from lpjax import data, training
 from lpjax.cli import main
 from lpjax.cli._config._compose import Loader, compose
@@ -38,6 +40,10 @@ class Linear:
 
     def penalty(self, params, **weights):
         return jnp.zeros(())
+
+def perceptron(in_size, out_size, key):
+    import equinox
+    return equinox.nn.MLP(in_size, out_size, 4, 1, key=key)
 
 SEEN = {}
 
@@ -86,6 +92,29 @@ def test_it_trains_in_a_sweep_and_resumes_and_predicts_with_consent(conf, tmp_pa
     outputs = [float(cell) for cell in capsys.readouterr().out.splitlines()[-1].split(",")[1:]]
     weights = training.load_params("sweep/0", 3)["w"]
     assert_allclose(outputs, 3 * np.array([0.5, -1]) @ weights, rtol=1e-5)
+
+
+def test_an_equinox_module_is_loaded_with_its_best_weights_and_exported(conf, tmp_path, capsys):
+    rows = np.random.default_rng(0).normal(100, 10, size=(20, 3)).round(2)
+    np.savetxt("t.csv", rows, "%.2f", ",", header="a,b,y", comments="")
+    keys = ["data=table", "data.path=t.csv", "data.label=y", "model._target_=own_nets.perceptron"]
+    keys += ["train.validate_every=1", "train.keep_best=true", "train.patience=2", "out=run"]
+    assert main(["train", "-cd", "conf", *keys, "train.progress=false", "optimizer.warmup=0"]) == 0
+    summary = json.loads((tmp_path / "run/summary.json").read_text())
+    assert summary["steps"] == summary["best"]["step"] + 2
+    with pytest.raises(ValueError, match="allow_code=True"):
+        lpjax.load_model("run")
+
+    model = lpjax.load_model("run", allow_code=True)
+    own, (first, second) = model.encoding, training.load_params("run", "best")["layers"]
+    hidden = np.maximum(
+        (rows[:, :2] - own.mean) / own.spread @ first["weight"].T + first["bias"], 0
+    )
+    expected = (hidden @ second["weight"].T + second["bias"]) * own.target_spread + own.target_mean
+    assert_allclose(model({"b": rows[:, 1], "a": rows[:, 0]}), expected, rtol=1e-5)
+    assert_allclose(model.export("model.jax").call(rows[:, :2].astype("f")), expected, rtol=1e-5)
+    assert main(["predict", "run", "t.csv", "--allow-code"]) == 0
+    assert float(capsys.readouterr().out.split()[-1]) == pytest.approx(expected[-1, 0], 1e-5)
 
 
 def test_it_learns_the_sizes_and_the_seed(conf):

@@ -46,7 +46,7 @@ def stored_config(folder: Path, arguments: list[str]) -> Config:
     if not line.allow_code and (code := own_code(original)):
         raise ValueError(
             f"{path} names code to import and run: {', '.join(code)}. "
-            f"If you trust the file, add {ALLOW_CODE}."
+            f"If you trust the file, add {ALLOW_CODE} (in Python, allow_code=True)."
         )
     import_from(loader.folders)
     config = _changed(stored, [*map(parse, line.arguments)], loader) if line.arguments else original

@@ -4,7 +4,6 @@ import logging
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,7 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from lpjax import Serial
+from lpjax import Serial, training
 from lpjax.cli._config._schema import Config
 from lpjax.cli._config._schema._data import TableConfig
 from lpjax.cli._config._stored import stored_config
@@ -21,24 +20,31 @@ from lpjax.cli._own_data import encoding_of, stored_encoding
 from lpjax.cli._predict._predictor import Predictor
 from lpjax.data import Dataset, Encoding, Examples
 from lpjax.data.internal import check_fits, standardized
-from lpjax.training import load_params, load_state
-from lpjax.training.internal import first_statistics, forward, has_statistics, misfit
+from lpjax.training.internal import example_of, first_params, misfit, stored_weights
 
 _BATCH = 500
 _BYTE = (255.0,)
 
 
 def from_run(folder: Path, arguments: list[str]) -> Predictor:
-    """The newest weights of a run. `arguments` are the flags of `stored_config`."""
-    config = stored_config(folder, arguments)
-    check_limits(config.model)
-    encoding = stored_encoding(folder) or _rebuilt(config, folder)
+    """A run's best weights, or else its newest. `arguments` are the flags of `stored_config`."""
+    config, encoding = read_run(folder, arguments)
     if encoding.task == "tokens":
         raise ValueError(
             f"{folder} holds a model of token sequences, whose inputs and outputs are not rows. "
-            "Use training.load_params in Python."
+            "Use lpjax.load_model in Python."
         )
-    network = _network(config, encoding, folder)
+    return on_rows(network_of(config, encoding, folder), config, encoding)
+
+
+def read_run(folder: Path, arguments: list[str]) -> tuple[Config, Encoding]:
+    config = stored_config(folder, arguments)
+    check_limits(config.model)
+    return config, stored_encoding(folder) or _rebuilt(config, folder)
+
+
+def on_rows(network: training.Predictor, config: Config, encoding: Encoding) -> Predictor:
+    """`network` between the units of the user's data."""
 
     def predict(inputs: NDArray) -> NDArray:
         if encoding.spread == _BYTE and not encoding.table_width:
@@ -50,7 +56,7 @@ def from_run(folder: Path, arguments: list[str]) -> Predictor:
                 stacklevel=2,
             )
         outputs = _in_batches(
-            lambda batch: network(standardized(batch, encoding.mean, encoding.spread)), inputs
+            lambda x: np.asarray(network(standardized(x, encoding.mean, encoding.spread))), inputs
         )
         outputs = encoding.decode(outputs) if encoding.task == "values" else outputs
         if not (finite := np.isfinite(outputs).all(axis=1)).all():
@@ -97,26 +103,25 @@ def _rebuilt(config: Config, folder: Path) -> Encoding:
         raise ValueError(f"{folder} has no data.json, so its data set is needed: {error}") from None
 
 
-def _network(config: Config, encoding: Encoding, folder: Path) -> Any:
-    """The exact forward pass, as a function of a batch."""
+def network_of(
+    config: Config, encoding: Encoding, folder: Path, step: Any = None
+) -> training.Predictor:
+    """The exact forward pass."""
     shape, count = encoding.input_shape, len(encoding.outputs)
     check_fits("One example", 8 * int(np.prod(shape, dtype=object)), f"Check {folder}/data.json.")
-    labels = np.zeros((1, count) if encoding.task == "values" else 1)
-    example = Examples(np.zeros((1, *shape), np.float32), labels, encoding.task)
+    inputs = np.zeros((1, *shape), np.int32 if encoding.task == "tokens" else np.float32)
+    labels = {"values": np.zeros((1, count)), "tokens": inputs}.get(encoding.task, np.zeros(1))
+    example = Examples(inputs, labels, encoding.task)
     model = config.model.build(Dataset(example, example, count))  # A model reads only its shapes.
 
     logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax logs a traceback for damage.
-    params = load_params(folder)
-    if fault := misfit(jax.eval_shape(lambda: model.init(jax.random.key(0), shape)), params):
+    params, state = stored_weights(model, folder, step)
+    like = jax.eval_shape(lambda: first_params(model, jax.random.key(0), example_of(model, inputs)))
+    if fault := misfit(like, params):
         raise ValueError(f"The weights in {folder} do not fit its config and its data: {fault}.")
-    has_own = has_statistics(model, shape)
-    state = load_state(folder) if has_own else first_statistics(model, params, shape)
-    if not (folder / "summary.json").is_file():
+    if step is None and not (folder / "summary.json").is_file():
         warnings.warn("The run has not finished; its newest checkpoint is used.", stacklevel=2)
-
-    apply = jax.jit(partial(forward, model, key=None, solver=Serial()))
-    weights = jax.device_put((params, state))
-    return lambda batch: np.asarray(apply(*weights, batch)[0])
+    return training.Predictor(model, params, state, solver=Serial())
 
 
 def _in_batches(function: Any, inputs: NDArray) -> NDArray:
