@@ -110,7 +110,7 @@ def network_of(
     shape, count = encoding.input_shape, len(encoding.outputs)
     check_fits("One example", 8 * int(np.prod(shape, dtype=object)), f"Check {folder}/data.json.")
     inputs = np.zeros((1, *shape), np.int32 if encoding.task == "tokens" else np.float32)
-    labels = {"values": np.zeros((1, count)), "tokens": inputs}.get(encoding.task, np.zeros(1))
+    labels = np.zeros({"values": (1, count), "tokens": inputs.shape}.get(encoding.task, (1,)))
     example = Examples(inputs, labels, encoding.task)
     model = config.model.build(Dataset(example, example, count))  # A model reads only its shapes.
 
