@@ -65,6 +65,7 @@ def main(folder: str) -> tuple[list[training.Record], float]:
     tagger = lpjax.load_model(folder, Tagger())
     inputs, tags, mask = sentences(128, seed=2)
     accuracy = float((tagger(inputs).argmax(axis=-1) == tags)[mask].mean())
+    tagger.export(f"{folder}/model.jax", inputs)
     print(f"Stopped after {len(history)} steps; {accuracy:.1%} of unseen tokens are tagged right.")
     return history, accuracy
 

@@ -13,6 +13,7 @@ def load_model(
     model: Any = None,
     *,
     step: int | Literal["best"] | None = None,
+    state: Any = None,
     allow_code: bool = False,
 ) -> "Predictor":
     """Load a run folder as a `training.Predictor`, which maps inputs to outputs and can export.
@@ -28,6 +29,7 @@ def load_model(
         model: The model that `training.train` was given. Its own weights are not used.
         step: The step of a checkpoint, or "best". By default the best if the run kept one, and
             otherwise the newest.
+        state: For a module from `eqx.nn.make_with_state`, its first state, to give the form.
         allow_code: Import and run the code that the folder's config names by `_target_`.
     """
     folder = Path(run).expanduser()
@@ -37,7 +39,7 @@ def load_model(
 
         if allow_code:
             raise ValueError("allow_code has no effect with a model, since no config is read.")
-        return Predictor(model, *stored_weights(model, folder, step))
+        return Predictor(model, *stored_weights(model, folder, step, state))
     if (folder / "checkpoints").is_dir() and not (folder / "config.yaml").exists():
         raise ValueError(
             f"{folder} was written from Python, so it does not say what its model is. Give that "

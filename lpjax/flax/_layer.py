@@ -87,7 +87,8 @@ class LinenLayer:
             if structure != jax.tree.structure(state[name]):
                 raise ValueError(
                     f"{type(module).__name__} adds to the collection {name!r} on every run, as "
-                    "sow does, but a layer's state must keep its structure."
+                    "sow does, but a layer's state must keep its structure. Return such "
+                    "values as outputs, which a loss of your own can use."
                 )
         kept = jax.tree.map(lambda a, b: jnp.asarray(b, a.dtype), state, {**state, **new})
         return _first(y), kept

@@ -54,7 +54,7 @@ def run_rnn(
     carry, (ys, others) = scan(step, first_carry(xs.shape[1:]), xs)
     if lengths is not None and stops_early:
         stored = jax.tree.leaves(ys) + others
-        last = lengths - 1, *jnp.indices(xs.shape[1 : 1 + batch_axes], sparse=True)
+        last = lengths - 1, *jnp.ix_(*map(jnp.arange, xs.shape[1 : 1 + batch_axes]))
         carry = jax.tree.unflatten(jax.tree.structure(carry), [stored[i][last] for i in places])
     ys = jax.tree.map(lambda y: jnp.moveaxis(y, 0, time_axis), ys)
     if asked["reverse"] and asked["keep_order"]:

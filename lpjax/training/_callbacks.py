@@ -16,10 +16,12 @@ class Snapshot:
         history: The records so far, which end with it.
     """
 
-    def __init__(self, history: Sequence[Record], weights: Callable[[], tuple[Any, Any]]) -> None:
+    def __init__(
+        self, history: Sequence[Record], weights: Callable[[], tuple[Any, Any]], every: int
+    ) -> None:
         self.history, self.record = history, history[-1]
         self._weights: Callable[[], tuple[Any, Any]] | None = weights
-        self._stops = False
+        self._validate_every, self._stops = every, False
 
     @property
     def params(self) -> Any:
@@ -44,10 +46,7 @@ class Snapshot:
 Callback = Callable[[Snapshot], Any]
 
 
-def asks_to_stop(
-    callbacks: Sequence[Callback], history: Sequence[Record], weights: Callable[[], Any]
-) -> bool:
-    snapshot = Snapshot(history, weights)
+def asks_to_stop(callbacks: Sequence[Callback], snapshot: Snapshot) -> bool:
     for callback in callbacks:
         callback(snapshot)
     snapshot._weights = None
@@ -74,14 +73,6 @@ class Monitor:
         value = columns(record).get(f"validation_{self.metric}")
         return value if value is None or self.mode == "min" else -value
 
-    def _check_known(self, record: Record) -> None:
-        if record.validation_loss is not None and self._score(record) is None:
-            names = [name for name, x in columns(record).items() if x is not None]
-            known = [x.removeprefix("validation_") for x in names if x.startswith("validation_")]
-            raise ValueError(
-                f"{type(self).__name__} watches {self.metric!r}, but validation gives only {known}."
-            )
-
 
 @dataclasses.dataclass(frozen=True)
 class EarlyStopping(Monitor):
@@ -106,12 +97,12 @@ class EarlyStopping(Monitor):
             raise ValueError(f"min_delta must be at least 0, got {self.min_delta!r}.")
 
     def __call__(self, snapshot: Snapshot) -> None:
-        self._check_known(snapshot.record)
-        if snapshot.record.validation_loss is None:
+        every = snapshot._validate_every  # The last step of a shorter run is validated out of turn.
+        if snapshot.record.step % every:
             return
         best, waited = float("inf"), 0
         for record in snapshot.history:
-            if record.validation_loss is not None and (score := self._score(record)) is not None:
+            if not record.step % every and (score := self._score(record)) is not None:
                 score = float(f"{score:.7g}")  # A resumed run has only the digits in its log.
                 best, waited = (score, 0) if score < best - self.min_delta else (best, waited + 1)
         if waited >= self.patience:
@@ -129,4 +120,4 @@ class KeepBest(Monitor):
     """
 
     def __call__(self, snapshot: Snapshot) -> None:
-        self._check_known(snapshot.record)
+        """Do nothing. The loop itself finds this among its callbacks, and keeps the weights."""

@@ -1,7 +1,7 @@
 """Validation by an exact forward pass."""
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from lpjax.solvers import Solver
 from lpjax.solvers.internal import hosting
-from lpjax.training._feed import Table, once_through, sent
+from lpjax.training._feed import BATCH_SIZE, Table, once_through, sent
 from lpjax.training._history import Score
 from lpjax.training._modules import as_model
 from lpjax.training._modules._base import weightless
@@ -19,8 +19,6 @@ from lpjax.training._placement import Placement, unpadded
 from lpjax.training._scoring import score
 from lpjax.training._stacks import stacks_of
 from lpjax.training._task import Labels, Mean, Measure, Task
-
-BATCH_SIZE = 500
 
 
 def evaluate(
@@ -51,23 +49,38 @@ def evaluate(
         )
     state = first_statistics(model, params, example) if state is None else state
     placement = Placement.holding(params, lambda: stacks_of(model, params, state, example))
-    return validate(model, task, (params, state), batches, placement)
+    return Validator(model, task, placement)((params, state), batches)
 
 
-def validate(
-    model: Any, task: Task, weights: tuple[Any, Any], batches: Any, placement: Placement
-) -> Score:
-    found: list[dict[str, Mean]] = []
-    for rows in _peeked(batches)[1]:
-        batch = sent(rows, placement)
-        jax.block_until_ready(found[-1:])  # Reading may run one batch ahead, but no further.
-        with placement.context():
-            found.append(_means(weightless(model), task, placement.exact_solver(), weights, batch))
-    means = {}
-    for name in found[0]:
-        total, count = np.array([each[name] for each in found], dtype=float).sum(axis=0).tolist()
-        means[name] = total / count if count else np.nan
-    return Score(means.pop("loss"), means.pop("accuracy", None))._with(means)
+class Validator:
+    """Scores weights on batches, and compiles once for each shape."""
+
+    def __init__(self, model: Any, task: Task, placement: Placement) -> None:
+        self._placement, fixed = placement, (weightless(model), task, placement.exact_solver())
+        # The caller's functions may read values that change before they are next given to us.
+        if task.loss or task.metrics:
+            self._means: Any = jax.jit(partial(_batch_means, *fixed))
+        else:
+            self._means = partial(_means, *fixed)
+
+    def __call__(self, weights: tuple[Any, Any], batches: Iterator[Table]) -> Score:
+        found: list[dict[str, Mean]] = []
+        for rows in _peeked(batches)[1]:
+            batch = sent(rows, self._placement)
+            jax.block_until_ready(found[-1:])  # Reading may run one batch ahead, but no further.
+            with self._placement.context():
+                found.append(self._means(weights, batch))
+        means = {}
+        for name in found[0]:
+            total, count = np.array([x[name] for x in found], dtype=float).sum(axis=0).tolist()
+            means[name] = total / count if count else np.nan
+        return Score(means.pop("loss"), means.pop("accuracy", None))._with(means)
+
+    def names(self, weights: tuple[Any, Any], batches: Iterator[Table]) -> list[str]:
+        """The scores that it will give. Tracing finds mistakes before training has cost time."""
+        return list(
+            jax.eval_shape(self._means, weights, sent(_peeked(batches)[0], self._placement))
+        )
 
 
 def _peeked(batches: Any) -> tuple[Table, Any]:
@@ -76,9 +89,11 @@ def _peeked(batches: Any) -> tuple[Table, Any]:
     return first, itertools.chain([first], batches)
 
 
-@partial(jax.jit, static_argnames=("model", "task", "solver"))
-def _means(
+def _batch_means(
     model: Any, task: Task, solver: Solver, weights: Any, batch: tuple[Any, Labels]
 ) -> dict[str, Mean]:
     with hosting(solver):
         return score(model, task, unpadded(weights), batch, None, solver=solver)[0]
+
+
+_means = jax.jit(_batch_means, static_argnames=("model", "task", "solver"))

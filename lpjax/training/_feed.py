@@ -13,6 +13,7 @@ from lpjax.data import Dataset, Examples, batches
 from lpjax.training._placement import DATA_AXIS, Placement
 from lpjax.training._task import Labels
 
+BATCH_SIZE = 500  # For validation.
 _FORM = "a pair (inputs, labels) or a triple (inputs, labels, mask)"
 
 
@@ -84,6 +85,7 @@ class Stream:
     """The caller's own batches. `examples` is the first of them.
 
     Attributes:
+        can_seek: They come from a function, which can start at any batch.
         replays: They come as they did when the run began, so a resumed run skips those it has had.
     """
 
@@ -91,13 +93,14 @@ class Stream:
 
     def __init__(self, source: Iterable[Any] | Callable[[int], Iterable[Any]], seed: int) -> None:
         self._source, self.seed, self.replays = source, seed, True
+        self.can_seek = not isinstance(source, Iterable)
         self._batches = self._from(0)
         if (first := next(self._batches, None)) is None:
             raise ValueError("The training data yield no batch. An iterator can be used only once.")
         self.examples = Rows.of("A batch", first)
 
     def batches(self, start: int, placement: Placement) -> Iterator[tuple[Any, Labels]]:
-        if start and not isinstance(self._source, Iterable):
+        if start and self.can_seek:
             rows: Iterable[Rows] = (Rows.of("A batch", x) for x in self._from(start))
         else:
             whole = itertools.chain([self.examples], (Rows.of("A batch", x) for x in self._batches))
@@ -127,8 +130,8 @@ class Data:
 
     @staticmethod
     def of(given: Any, validation: Any, batch_size: int | None, seed: int) -> "Data":
-        dataset = given if isinstance(given, Dataset) else None
-        if dataset:
+        dataset = given if hasattr(given, "train") and hasattr(given, "validation") else None
+        if dataset is not None:
             given = dataset.train
         if isinstance(validation, Iterator):
             raise TypeError(
@@ -136,6 +139,11 @@ class Data:
                 "list of its batches, or a loader."
             )
         validation = dataset.validation if dataset and validation is None else validation
+        if not isinstance(validation, Examples | Iterable | None):
+            raise TypeError(
+                f"validation must be Examples, {_FORM} of arrays, or a list or loader of such "
+                f"batches, not {type(validation).__name__}."
+            )
         if isinstance(validation, tuple):
             validation = Rows.of("validation", validation)
         if isinstance(given, Examples | tuple):
@@ -154,8 +162,20 @@ class Data:
     @property
     def classes(self) -> int:
         """The fewest outputs that can predict every label, as far as that is known."""
-        tables = [x for x in (self.train.examples, self.validation) if isinstance(x, Examples)]
-        return max((int(x.labels.max()) + 1 for x in tables if x.task != "values"), default=0)
+        tables = [x for x in (self.train.examples, self.validation) if isinstance(x, Table)]
+        if isinstance(first := tables[0], Examples) and first.task != "values":
+            return max(int(x.labels.max()) + 1 for x in tables)  # A memmap may be of floats.
+        labelled = [(x.labels, getattr(x, "mask", None)) for x in tables]
+        numbers = [
+            labels if mask is None else labels[np.asarray(mask, bool)]
+            for labels, mask in labelled
+            if getattr(labels, "dtype", np.dtype(float)).kind in "iu"
+            and (mask is None or np.shape(mask) == labels.shape)
+        ]
+        return max((int(x.max(initial=0)) + 1 for x in numbers), default=0)
+
+    def validation_batches(self) -> Iterator[Table]:
+        return once_through(self.validation, BATCH_SIZE)
 
 
 def once_through(examples: Any, batch_size: int) -> Iterator[Table]:

@@ -4,10 +4,10 @@ import dataclasses
 import time
 import warnings
 
-from lpjax.training._callbacks import asks_to_stop
-from lpjax.training._evaluate import BATCH_SIZE, validate
-from lpjax.training._feed import Data, once_through
-from lpjax.training._history import Record, Trained, record_of, with_score
+from lpjax.training._callbacks import Snapshot, asks_to_stop
+from lpjax.training._evaluate import Validator
+from lpjax.training._feed import Data
+from lpjax.training._history import Trained, record_of, with_score
 from lpjax.training._keeper import Keeper
 from lpjax.training._objective import Recipe
 from lpjax.training._plan import Plan
@@ -23,33 +23,36 @@ def fit(recipe: Recipe, start: Start, data: Data, plan: Plan, run: Run | None) -
     began = time.perf_counter()
     plan.check_effects(validates=data.validation is not None, saves=run is not None)
     recipe = _completed(recipe, start, data, plan)
+    validator = Validator(recipe.model, recipe.task, recipe.placement)
 
-    def validated(record: Record) -> Record:
-        if data.validation is None or record.validation_loss is not None:
-            return record
-        weights = stepper.state.params, stepper.state.statistics
-        batches = once_through(data.validation, BATCH_SIZE)
-        score = validate(recipe.model, recipe.task, weights, batches, recipe.placement)
-        return with_score(record, score)._replace(seconds=time.perf_counter() - began)
+    def validate() -> None:
+        if data.validation is not None and history[-1].validation_loss is None:
+            score = validator(stepper.weights, data.validation_batches())
+            history[-1] = with_score(history[-1], score)._replace(seconds=clock())
+
+    def clock() -> float:
+        return time.perf_counter() - began
 
     def is_stopped() -> bool:
-        return bool(plan.callbacks and largest(asks_to_stop(plan.callbacks, history, stepper.copy)))
+        now = Snapshot(history, stepper.copy, plan.validate_every)
+        return bool(plan.callbacks and largest(asks_to_stop(plan.callbacks, now)))
 
     with recipe.placement.context(), Keeper(run, data, plan) as keeper:
         stepper, history, step = keeper.set_out(recipe, start)
+        if data.validation is not None and stepper.has_batch:
+            plan.check_watched(validator.names(stepper.weights, data.validation_batches()))
         began -= history[-1].seconds if history else 0
         stopped = keeper.was_stopped and is_stopped()
         with progress_bar(step, plan.steps, plan.progress and is_leader()) as bar:
             while stepper.has_batch and not stopped:
-                step, values = step + 1, stepper.advance()
-                history.append(
-                    record_of(values | {"step": step, "seconds": time.perf_counter() - began})
-                )
-                if step % plan.validate_every == 0 or not stepper.has_batch:
-                    history[-1] = validated(history[-1])
-                if stopped := is_stopped():
-                    history[-1] = validated(history[-1])
-                stepper.pacer.observe(history[-1])
+                with keeper.saving_on_error(history, stepper):
+                    step, values = step + 1, stepper.advance()
+                    history.append(record_of(values | {"step": step, "seconds": clock()}))
+                    stepper.pacer.observe(history[-1])
+                    if step % plan.validate_every == 0 or not stepper.has_batch:
+                        validate()
+                    if stopped := is_stopped():
+                        validate()
                 keeper.keep(history[-1], stepper, stopped=stopped)
                 show(bar, history[-1])
         if step < plan.steps and not stopped:

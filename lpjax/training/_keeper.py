@@ -2,6 +2,8 @@
 
 import contextlib
 import math
+import warnings
+from collections.abc import Iterator
 from typing import Any, Self
 
 import jax
@@ -69,6 +71,11 @@ class Keeper:
         self.was_stopped = notes.get("stopped", False)
         if plan.best and (best := run._best(placement)):
             self._take_up_best(best, start, recipe)
+        elif plan.best and any(record.validation_loss is not None for record in run.history):
+            warnings.warn(
+                f"The run has kept no best weights, so KeepBest chooses from step {done + 1} on.",
+                stacklevel=4,
+            )
         batches = train.batches(done, placement)
         stepper = Stepper(recipe, state, batches, plan.steps - done, plan.method)
         stepper.pacer.counters = notes.get("pacer", stepper.pacer.counters)
@@ -95,20 +102,40 @@ class Keeper:
             self._best_weights = stepper.copy()
             self._notes["best"] = {"step": record.step, "score": score, **vars(plan.best)}
         if run is not None and is_due:
-            state = stepper.plain(stepper.state)
-            # Our own `save` has finished when it returns. Another may keep what a step deletes.
-            if getattr(run.save, "__func__", None) is not _SAVE:
-                state = jax.tree.map(jnp.copy, state)
-            ended = {"stopped": True} if stopped else {}
-            run.save(state, self._notes | ended | {"pacer": stepper.pacer.counters})
+            self._save(run, stepper, {"stopped": True} if stopped else {})
         if is_interrupted and not is_last:
             self._cleanup.close()  # This delivers the signal, and raises.
+
+    @contextlib.contextmanager
+    def saving_on_error(self, history: list[Record], stepper: Stepper) -> Iterator[None]:
+        """An error in the data, in validation or in a callback does not cost the steps made."""
+        try:
+            yield
+        except Exception:
+            run = self._run
+            # Other processes would not join the save. The first error is the one to report.
+            if run is not None and history and jax.process_count() == 1:
+                with contextlib.suppress(Exception):
+                    record = history[-1]
+                    if stepper.state.step == record.step > run.saved_step:
+                        if not run.history or run.history[-1].step < record.step:
+                            run.log(record)
+                        _check_finite(record, run, weights_are_finite=stepper.is_finite())
+                        self._save(run, stepper, {})
+            raise
 
     def finish(self, stepper: Stepper) -> tuple[Any, Any]:
         """Mark the run as complete, and return the weights and statistics that are its result."""
         if self._run is not None:
             self._run.finish()
-        return self._best_weights or stepper.plain((stepper.state.params, stepper.state.statistics))
+        return self._best_weights or stepper.plain(stepper.weights)
+
+    def _save(self, run: Run, stepper: Stepper, notes: dict[str, Any]) -> None:
+        state = stepper.plain(stepper.state)
+        # Our own `save` has finished when it returns. Another may keep what the next step deletes.
+        if getattr(run.save, "__func__", None) is not _SAVE:
+            state = jax.tree.map(jnp.copy, state)
+        run.save(state, self._notes | notes | {"pacer": stepper.pacer.counters})
 
     def _take_up_best(self, checkpoint: Checkpoint, start: Start, recipe: Recipe) -> None:
         best = checkpoint.notes["best"]
@@ -133,7 +160,7 @@ def _check_finite(record: Record, run: Run | None, *, weights_are_finite: bool) 
         raise FloatingPointError(
             f"{faults[0] if faults else 'A weight or statistic is not finite'} at step "
             f"{record.step}. Lower the learning rate or t_final, and check that the inputs are "
-            "finite and that the model has an output for every class."
+            "finite and that the labels count from 0, with an output for each."
             + f" The last good checkpoint is of step {saved}."
             * bool(saved)
         )

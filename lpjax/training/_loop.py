@@ -77,7 +77,8 @@ def train(
         validate_every: The steps between validations. The last step is always validated.
         checkpoint_every: The steps between `run`'s checkpoints; by default `validate_every`.
             The last step is always saved, and so is one that Ctrl-C or SIGTERM ends the run at.
-        seed: Decides the first weights, the order of the examples and the random draws.
+        seed: Decides the first weights, the order of the examples and the random draws. An nnx
+            module brings its own weights and draws, and an Equinox module its own weights.
         params: Weights to start from, in place of the module's own or random float32
             ones. Their dtype is kept.
         state: Statistics to start from, in place of the model's first ones.
@@ -96,8 +97,17 @@ def train(
     """
     model, optimizer, task = as_model(model), checked_optimizer(optimizer), Task.of(loss, metrics)
     plan = Plan(steps, validate_every, checkpoint_every, progress, callbacks)
-    options = solver, adjoint or solver, warm_start, tikhonov, time_derivative, compute_dtype
-    recipe = Recipe(weightless(model), optimizer, task, *options)
+    recipe = Recipe(
+        weightless(model),
+        optimizer,
+        task,
+        solver,
+        adjoint or solver,
+        warm_start,
+        tikhonov,
+        time_derivative,
+        compute_dtype,
+    )
     data = Data.of(dataset, validation, batch_size, seed)
     example = example_of(model, data.train.examples.inputs, data.train.examples.labels)
     return fit(recipe, Start(model, optimizer, example, seed, params, state), data, plan, run)

@@ -31,7 +31,9 @@ def first_params(model: Any, key: Array, example: Any) -> Any:
     return model.init(key, _for(model, example))
 
 
-def first_statistics(model: Any, params: Any, example: Any) -> Any:
+def first_statistics(model: Any, params: Any, example: Any, key: Any = None) -> Any:
+    if isinstance(model, Module):
+        return model.init_state(example, precision(params), key)
     return model.init_state(_for(model, example), precision(params)) if _is_stateful(model) else {}
 
 
@@ -43,7 +45,8 @@ def forward(
     model: Any, params: Any, statistics: Any, inputs: Any, key: Array | None, **solvers: Any
 ) -> tuple[Any, Any]:
     """The outputs and the next statistics. With a `key` the model trains."""
-    solvers.setdefault("solve", solve)
+    if key is not None:
+        solvers.setdefault("solve", solve)
 
     def run(x: Any) -> tuple[Any, Any]:
         x = cast(x, precision(params))  # Layers compute in the dtype of their input.

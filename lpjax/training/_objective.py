@@ -141,7 +141,14 @@ def _penalty(recipe: Recipe, params: Any) -> Array:
     dts = dict(recipe.stacks or ())
     leaves = ((x, dts[leaf_name(path)]) for path, x in jax.tree.leaves_with_path(params))
     if not (terms := [layers.time_derivative(x, dt) for x, dt in leaves if dt is not None]):
-        raise ValueError("time_derivative has no effect: no solve steps through stacked weights.")
+        raise ValueError(
+            "time_derivative has no effect, because no solve steps through stacked weights. Keep "
+            "them in one array with the layers on axis 0, as nnx.vmap makes, and not in a list."
+        )
+    if any(dt is not None and math.isnan(dt) for dt in dts.values()):
+        raise ValueError(
+            "time_derivative needs equal steps of a known size. Give t_final as a Python number."
+        )
     return total + weight * sum(terms)
 
 
@@ -153,8 +160,10 @@ def _check_effects(recipe: Recipe, used: list[tuple[Solver, Solver]], gradient: 
             x == wanted or (type(x) is type(wanted) and not isinstance(recipe.model, Module))
             for x in (pair[n] for pair in used)
         )
-        is_kept_anyway = isinstance(wanted, Auto) or (
-            isinstance(wanted, Serial) and all(isinstance(pair[n], Serial) for pair in used)
+        # The two plain solvers ask for nothing that needs a solve, and their mesh splits the batch.
+        place: dict[str, Any] = {"mesh": wanted.mesh, "axis": wanted.axis}
+        is_kept_anyway = wanted == Auto(**place) or (
+            wanted == Serial(**place) and all(isinstance(pair[n], Serial) for pair in used)
         )
         if not (is_taken or is_kept_anyway):
             raise ValueError(

@@ -39,6 +39,13 @@ class Plan:
     def best(self) -> KeepBest | None:
         return next((x for x in self.callbacks if isinstance(x, KeepBest)), None)
 
+    def check_watched(self, scores: list[str]) -> None:
+        for x in self.callbacks:
+            if isinstance(x, Monitor) and x.metric not in scores:
+                raise ValueError(
+                    f"{type(x).__name__} watches {x.metric!r}, but validation gives only {scores}."
+                )
+
     def check_effects(self, *, validates: bool, saves: bool) -> None:
         for callback in self.callbacks:
             if isinstance(callback, Monitor) and not validates:

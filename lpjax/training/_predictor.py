@@ -54,7 +54,7 @@ class Predictor:
         """Write the model and its weights to a file that needs only JAX to run.
 
         `jax.export.deserialize(bytearray(Path(path).read_bytes())).call(inputs)` then predicts.
-        The solves in it are serial.
+        Its solves are serial, unless they name a solver.
 
         Args:
             inputs: A batch, of which only the types matter. To leave other axes open too, give
@@ -89,14 +89,16 @@ class Predictor:
         return first_statistics(self._model, self.params, example)
 
 
-def stored_weights(model: Any, run: Path, step: int | Literal["best"] | None) -> tuple[Any, Any]:
+def stored_weights(
+    model: Any, run: Path, step: int | Literal["best"] | None, state: Any = None
+) -> tuple[Any, Any]:
     """By default the weights and statistics that the run returned, or would have."""
     model, checkpoint = as_model(model), load_checkpoint(run, step)
     if step is None and checkpoint.notes.get("best", {}).get("step") not in (None, checkpoint.step):
         checkpoint = load_checkpoint(run, "best")
     weights = {part: public_part(checkpoint, part) for part in ("params", "statistics")}
     if isinstance(model, Module) and model.params is not None:  # It has containers of its own.
-        like = {"params": model.params, "statistics": model.init_state(None)}
+        like = {"params": model.params, "statistics": state or model.init_state(None)}
         if fault := misfit(like, weights):
             raise ValueError(f"The weights in {run} do not fit this model: {fault}.")
         weights = filled(like, weights, Placement())
@@ -105,5 +107,10 @@ def stored_weights(model: Any, run: Path, step: int | Literal["best"] | None) ->
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def _outputs(model: Any, solver: Solver, params: Any, state: Any, inputs: Any) -> Any:
+    expected = (
+        model.expected(params, example_of(model, inputs)) if isinstance(model, Module) else params
+    )
+    if expected is not params and (fault := misfit(expected, params)):
+        raise ValueError(f"The weights do not fit this model: {fault}.")
     with hosting(solver):
         return forward(model, params, state, inputs, None, solver=solver)[0]

@@ -70,7 +70,7 @@ class Start(NamedTuple):
             if params is None:
                 params = first_params(self.model, key, self.example)
             if statistics is None:
-                statistics = first_statistics(self.model, params, self.example)
+                statistics = first_statistics(self.model, params, self.example, key)
             opt_state = first_opt_state(self.optimizer, params)
             return State(params, opt_state, jnp.int32(0), statistics, training_key(key))
 

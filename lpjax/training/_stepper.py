@@ -45,6 +45,7 @@ class Stepper:
         self._rest = method(dataclasses.replace(recipe, warm_start=False, **rested))
         self._batches = itertools.islice(batches, steps)
         self._batch = next(self._batches, ())
+        self._fault: Exception | None = None
 
     def hold(self, state: State) -> None:
         """Go on from `state`, whose arrays nothing else may use."""
@@ -58,9 +59,13 @@ class Stepper:
         layout = self._placement.layout(jax.eval_shape(unpadded, part))
         return jax.jit(unpadded, out_shardings=layout)(part)
 
+    @property
+    def weights(self) -> tuple[Any, Any]:
+        return self.state.params, self.state.statistics
+
     def copy(self) -> tuple[Any, Any]:
         """The weights and the statistics, in arrays that the next update leaves alone."""
-        return jax.tree.map(jnp.copy, self.plain((self.state.params, self.state.statistics)))
+        return jax.tree.map(jnp.copy, self.plain(self.weights))
 
     @property
     def has_batch(self) -> bool:
@@ -68,12 +73,18 @@ class Stepper:
 
     def advance(self) -> dict[str, Any]:
         """Make one update, and return its metrics."""
+        if self._fault is not None:
+            raise self._fault
         if self.pacer.resting:
             self.state, metrics = self._rest(self.state._replace(warm_start=None), *self._batch)
         else:
             self.state, metrics = self._update(self.state, *self._batch)
         # JAX has only queued the update, so the next batch is read and sent while it runs.
-        before, self._batch = self._batch, next(self._batches, ())
+        before = self._batch
+        try:
+            self._batch = next(self._batches, ())
+        except Exception as error:  # It belongs to the next step, so this one can still be saved.
+            self._fault = error
         if self._recipe.warm_start and self._batch and _shapes(before) != _shapes(self._batch):
             self.state = self.state._replace(warm_start=None)
         return jax.tree.map(lambda value: value.item(), metrics)
@@ -87,7 +98,7 @@ class Stepper:
         return jax.eval_shape(left_behind, self.state, *self._batch)
 
     def is_finite(self) -> bool:
-        return bool(_all_finite((self.state.params, self.state.statistics)))
+        return bool(_all_finite(self.weights))
 
 
 def _shapes(batch: Any) -> list[tuple[int, ...]]:

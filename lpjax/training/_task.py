@@ -134,15 +134,23 @@ def _along(mask: Array, x: Array) -> Array:
 
 
 def _call(name: str, function: Measure, outputs: Any, labels: Labels) -> Array:
-    if labels.mask is None:
-        return jnp.asarray(function(outputs, labels.values))
+    given = (outputs, labels.values) if labels.mask is None else (outputs, *labels)
     try:
-        inspect.signature(function).bind(outputs, *labels)
+        signature = inspect.signature(function)
+        last = signature.parameters[[*signature.bind(*given).arguments][-1]]
+        # An option with a default, such as `smoothing=0.1`, must not get the mask.
+        fits = labels.mask is None or last.default is last.empty or last.default is None
     except TypeError:
+        fits = False
+    except ValueError:  # It has no signature to go by.
+        fits = True
+    if not fits:
         raise TypeError(
-            f"{name} must take (outputs, labels, mask), since the batches have a mask."
-        ) from None
-    return jnp.asarray(function(outputs, *labels))
+            f"{name} must take (outputs, labels), since this batch has no mask."
+            if labels.mask is None
+            else f"{name} must take (outputs, labels, mask), since this batch has a mask."
+        )
+    return jnp.asarray(function(*given))
 
 
 def _check_callable(name: str, function: Any) -> None:

@@ -1,6 +1,7 @@
 """A host's solver reaches every solve, and each is reported, whatever lies around it."""
 
 import copy
+import functools
 import pickle
 
 import jax
@@ -10,7 +11,7 @@ import pytest
 
 import lpjax
 from lpjax import MGRIT, Auto, Serial
-from lpjax.solvers.internal import AUTO, hosting, watched_gradient
+from lpjax.solvers.internal import AUTO, hosting, stacked_leaves, watched_gradient
 
 WEIGHTS = np.random.default_rng(0).normal(size=(16, 2, 2))
 STARTS = np.array([[0.3, -1.0], [2.0, 0.5]])
@@ -21,7 +22,8 @@ def final(weights, u0, solve=lpjax.solve, **solvers):
     def step(w, u, dt):
         return u + dt * jnp.tanh(u @ w)
 
-    return solve(step, weights, u0, t_final=2.0, **solvers).final
+    solution = solve(step, weights, u0, t_final=2.0, **solvers)
+    return solution.final if solution.states is None else solution.states[0]
 
 
 def once(f, scan, **options):
@@ -29,7 +31,7 @@ def once(f, scan, **options):
 
 
 AROUND = {
-    "jit": jax.jit,
+    "jit, by a saved state": lambda f: jax.jit(functools.partial(f, save_layers=[-1])),
     "checkpoint in a loop": lambda f: once(jax.checkpoint(f), jax.lax.scan),
     "vmap": lambda f: jax.vmap(f, (None, 0)),
     "another solve": lambda f: once(f, lpjax.scan, solver=Serial()),
@@ -71,6 +73,37 @@ def test_a_solve_that_no_gradient_reaches_warns():
     with pytest.warns(UserWarning, match="not reported"):
         gradient, *_ = watched(opaque)
     np.testing.assert_array_equal(gradient.grad, 1)
+
+
+def test_a_solver_that_the_body_rules_out_warns():
+    def noisy(w, u):
+        return lpjax.scan(lambda u, w: (u @ w, jax.debug.callback(lambda: None)), u, w)[0]
+
+    with pytest.warns(UserWarning, match="MGRIT is not used .* effects"):
+        watched(noisy)
+
+
+@pytest.mark.parametrize(
+    ("clock", "dt"),
+    [
+        (lambda: {}, 1),
+        (lambda: {"t_final": np.float32(4)}, 0.25),
+        (lambda: {"times": np.linspace(0, 4, 17)}, 0.25),
+        (lambda: {"times": np.linspace(0, 4, 17) ** 2}, np.nan),
+        (lambda: {"t_final": jnp.exp(1.0)}, np.nan),
+    ],
+)
+def test_stacks_are_followed_into_their_solve(clock, dt):
+    def run(tree):
+        stack, gain, u0 = tree
+        skew = gain * (stack - stack.swapaxes(1, 2))
+        return lpjax.solve(lambda w, u, dt: u @ w, skew, u0, **clock()).final
+
+    assert stacked_leaves(run, (WEIGHTS, STARTS, STARTS)) == [
+        pytest.approx(dt, nan_ok=True),
+        None,
+        None,
+    ]
 
 
 def test_only_the_default_gives_way_even_in_a_copy():

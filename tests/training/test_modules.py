@@ -106,6 +106,7 @@ def test_a_solve_inside_a_module_takes_the_solver_of_the_run():
     [
         ({"solver": MGRIT()}, r"solver=MGRIT.* makes no solve"),
         ({"adjoint": MGRIT()}, r"adjoint=MGRIT.* makes no solve"),
+        ({"solver": Serial(recompute=True)}, "makes no solve"),
         ({"warm_start": True}, "warm_start has no effect"),
         ({"time_derivative": 1.0}, "time_derivative has no effect"),
     ],
@@ -188,10 +189,29 @@ def test_an_equinox_module_trains_as_in_its_own_loop(tmp_path):
         *map(jax.tree.leaves, ((trained[0], trained.state), (expected, after)))
     )
     outputs, _ = run(eqx.nn.inference_mode(eqx.combine(expected, model)), after)
-    np.testing.assert_allclose(lpjax.load_model(tmp_path, EquinoxNoisy(1.0))(X), outputs)
+    np.testing.assert_allclose(lpjax.load_model(tmp_path, model, state=state)(X), outputs)
 
     _, history = train(EquinoxNoisy(0.5), DATA, optax.sgd(0.0), steps=2, **QUIET)
     assert history[0].loss != history[1].loss
+
+
+def test_an_optional_key_is_none_in_evaluation():
+    class Jitter(eqx.Module):
+        def __call__(self, x, key=None):
+            return x if key is None else x + jax.random.normal(key, x.shape)
+
+    np.testing.assert_array_equal(Predictor(Jitter(), Jitter())(X), X)
+
+
+def test_linen_variables_come_from_one_init():
+    class Anchored(nn.Module):
+        @nn.compact
+        def __call__(self, x):
+            w = self.param("w", nn.initializers.normal(), (3,))
+            return x * w + self.variable("anchors", "w", lambda: w).value
+
+    trained = train(Anchored(), DATA, optax.sgd(0.0), steps=1, seed=3, **QUIET)
+    np.testing.assert_array_equal(trained.state["anchors"]["w"], trained.params["w"])
 
 
 def test_bfloat16_passes_update_float32_weights():
@@ -212,6 +232,8 @@ def test_bfloat16_passes_update_float32_weights():
 
 def test_an_exported_model_runs_without_lpjax(tmp_path):
     params = jax.jit(Deep().init)(jax.random.key(0), X)["params"]
+    with pytest.raises(ValueError, match=r"do not fit this model: blocks/Dense_0/bias"):
+        Predictor(Deep(8), params)(X)
     Predictor(Deep(), params).export(tmp_path / "model", X[:2])
     np.save(tmp_path / "x.npy", X)
     script = (

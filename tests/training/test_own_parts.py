@@ -125,6 +125,43 @@ def test_early_stopping_returns_and_stores_the_best_weights(tmp_path, broken_at)
     assert json.loads((tmp_path / "summary.json").read_text())["best"]["step"] == 3
 
 
+def test_the_last_step_of_a_shorter_run_does_not_use_up_patience(tmp_path):
+    options = DRIFT | {"validate_every": 3, "callbacks": [EarlyStopping(2)]}
+    fit(steps=4, run=Run(tmp_path), **options)
+    assert len(fit(steps=50, run=Run(tmp_path, resume=True), **options).history) == 9
+    with pytest.warns(UserWarning, match="KeepBest chooses from step 10 on"):
+        fit(steps=10, run=Run(tmp_path, resume=True), **options | {"callbacks": [KeepBest()]})
+
+
+def test_a_loss_is_read_anew_in_each_call():
+    @dataclasses.dataclass
+    class Scaled:
+        gain: float
+
+        def __call__(self, outputs, labels):
+            return self.gain * jnp.square(outputs - labels).mean()
+
+    loss = Scaled(1.0)
+    for loss.gain in (1.0, 100.0):
+        (record,) = fit(optimizer=optax.sgd(0.0), loss=loss, validation=(X, Y)).history
+        assert record.validation_loss == pytest.approx(loss.gain * np.square(X - Y).mean())
+
+
+@pytest.mark.parametrize("source", ["data", "callback"])
+def test_an_error_of_the_callers_costs_no_step(tmp_path, source):
+    def batches():
+        yield from [DRIFT["data"]] * 3
+        raise KeyError
+
+    def callback(now):
+        if source == "callback" and now.record.step == 3:
+            raise KeyError
+
+    with pytest.raises(KeyError):
+        fit(batches(), DRIFT["optimizer"], 9, callbacks=[callback], run=Run(tmp_path))
+    np.testing.assert_allclose(load_params(tmp_path, 3), BEST)
+
+
 def test_the_best_may_be_the_highest_of_a_metric_and_needs_no_folder():
     metrics = {"near": lambda y, labels: -jnp.abs(y - labels)}
     params, _ = fit(
@@ -195,6 +232,9 @@ def test_optimisers_that_want_more_than_the_gradient(name):
     [
         ({"loss": lambda y, labels: y - labels}, r"scalar.* shape \(8, 3\)"),
         ({"data": (X, Y, X > 0), "loss": lambda y, labels: 0}, r"take \(outputs, labels, mask\)"),
+        ({"data": (X, Y, X > 0), "loss": lambda y, labels, power=2: 0}, "labels, mask"),
+        ({"data": (X, np.arange(8))}, "3 outputs, but the labels need 8"),
+        ({"validation": [X, Y], "steps": 10**6, "validate_every": 10**6}, "A batch must be"),
         ({"data": (X, {"y": Y})}, "give loss="),
         ({"data": (X, Y[:3])}, "examples on axis 0"),
         ({"data": [{"image": X}]}, r"pair .* keys \['image'\]"),

@@ -21,12 +21,13 @@ class Call(NamedTuple):
 
     Attributes:
         problem: A `Problem` or a `PlainScan`.
+        clock: Its `t_final` and its `times`.
         is_direct: No `jit`, `vmap`, loop or other solve lies between it and the host.
     """
 
     problem: Any
     guess: Solution | None
-    t_final: Any
+    clock: tuple[Any, Any]
     is_direct: bool
 
     def run(self) -> Solution:
@@ -73,7 +74,7 @@ def hosted(
     solver: Solver,
     adjoint: Solver | None,
     guess: Solution | None,
-    t_final: Any = None,
+    clock: tuple[Any, Any] = (None, None),
 ) -> Solution:
     """Solve `pose(solver=, adjoint=)`, through the host if there is one."""
     if (host := _host.value) is None:
@@ -86,4 +87,4 @@ def hosted(
     finally:
         host.open_solves -= 1
     with _host(None):  # The step is traced by now, and the rest may come from JAX's caches.
-        return host.run(Call(problem, guess, t_final, is_direct))
+        return host.run(Call(problem, guess, clock, is_direct))

@@ -63,7 +63,7 @@ def solve(
         save_layers=save_layers,
         save_times=save_times,
     )
-    return with_states(hosted(pose, solver, adjoint, guess, t_final))
+    return with_states(hosted(pose, solver, adjoint, guess, (t_final, times)))
 
 
 def with_states(solution: Solution) -> Solution:

@@ -2,10 +2,10 @@
 
 import dataclasses
 from collections.abc import Callable
-from numbers import Real
 from typing import Any
 
 import jax
+import numpy as np
 from jax.ad_checkpoint import checkpoint_name
 
 from lpjax.solvers._api.hosting import Call, hosting
@@ -18,20 +18,22 @@ from lpjax.solvers._trees import PyTree
 _MARK = "lpjax layers, dt="
 # What may lie between an array of layers and its solve, provided that axis 0 stays in place.
 _ON_THE_WAY = jaxprs.names(
-    "convert_element_type copy name reshape rev sharding_constraint slice stop_gradient"
+    """abs add broadcast_in_dim convert_element_type copy div exp integer_pow log logistic max min
+    mul name neg reshape rev rsqrt select_n sharding_constraint slice sqrt stop_gradient sub tanh
+    transpose"""
 )
 
 
 def stacked_leaves(function: Callable[[PyTree], Any], tree: PyTree) -> list[float | None]:
     """For each leaf of `tree`, the `dt` of a solve in `function(tree)` that steps along its axis 0.
 
-    That is None without such a solve, and 1 unless its `t_final` is a plain number.
+    That is None without such a solve, and NaN if its steps are uneven or not known until it runs.
     """
 
     def marking(call: Call) -> Solution:
         if not isinstance(problem := call.problem, Problem):
             return call.run()
-        dt = float(call.t_final) / problem.workload.depth if isinstance(call.t_final, Real) else 1.0
+        dt = _step_size(*call.clock, problem.workload.depth)
         marked = checkpoint_name(problem.operands.xs, f"{_MARK}{dt}")
         operands = problem.operands._replace(xs=marked)
         return dataclasses.replace(problem, operands=operands).solve(call.guess)
@@ -41,14 +43,30 @@ def stacked_leaves(function: Callable[[PyTree], Any], tree: PyTree) -> list[floa
             return function(tree)
 
     program, closure, _ = jaxprs.trace(hosted, tree)
-    origins: dict[Any, int] = {x: leaf for leaf, x in enumerate(program.invars[len(closure) :])}
+    origins: dict[Any, set[int]] = {x: {n} for n, x in enumerate(program.invars[len(closure) :])}
     found: list[float | None] = [None] * len(jax.tree.leaves(tree))
     for equation in jaxprs.inlined(program).eqns:
-        name = equation.primitive.name
-        if name in _ON_THE_WAY and jaxprs.among(source := equation.invars[0], origins):
-            shapes: Any = source.aval, equation.outvars[0].aval
-            if name == "slice" or shapes[0].shape[:1] == shapes[1].shape[:1]:
-                origins[equation.outvars[0]] = origins[source]
-            if name == "name" and equation.params["name"].startswith(_MARK):
-                found[origins[source]] = float(equation.params["name"].removeprefix(_MARK))
+        if (name := equation.primitive.name) not in _ON_THE_WAY:
+            continue
+        sources = [x for x in jaxprs.variables(equation.invars) if _keeps_axis(equation, x)]
+        leaves = origins[equation.outvars[0]] = {n for x in sources for n in origins.get(x, ())}
+        if name == "name" and equation.params["name"].startswith(_MARK):
+            for leaf in leaves:
+                found[leaf] = float(equation.params["name"].removeprefix(_MARK))
     return found
+
+
+def _keeps_axis(equation: Any, source: Any) -> bool:
+    order = equation.params.get("permutation") or equation.params.get("broadcast_dimensions")
+    before, after = source.aval.shape[:1], equation.outvars[0].aval.shape[:1]
+    is_as_long = before == after or equation.primitive.name == "slice"
+    return bool(before) and is_as_long and not (order and order[0])
+
+
+def _step_size(t_final: Any, times: Any, depth: int) -> float:
+    if any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves((t_final, times))):
+        return np.nan
+    if times is None:
+        return 1.0 if t_final is None else float(t_final) / depth
+    steps = np.diff(np.asarray(times, float))
+    return steps.mean() if np.allclose(steps, steps.mean(), rtol=1e-2, atol=0) else np.nan

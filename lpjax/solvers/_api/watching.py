@@ -20,9 +20,11 @@ from lpjax.solvers._api.hosting import Call, hosting
 from lpjax.solvers._api.probing import Probes
 from lpjax.solvers._api.problem import Problem
 from lpjax.solvers._api.solution import Solution
-from lpjax.solvers._core.interface import Solver
+from lpjax.solvers._core.interface import Iterative, Solver
+from lpjax.solvers._core.status import Status
 from lpjax.solvers._trees import PyTree, is_continuous
 
+_OBSTACLES = Status.EFFECTS, Status.OPEN_LOOP, Status.CALLBACK, Status.TYPES, Status.NO_JACOBIAN
 # A gradient is a sum, so the most iterations of any solve are read off a histogram.
 _MOST_ITERATIONS = 255
 _ROW = 2 + _MOST_ITERATIONS + 1
@@ -58,6 +60,7 @@ def watched_gradient(
     def differentiate(taps: bool) -> Gradient:
         def probed(both: tuple[PyTree, Array], probes: Probes) -> tuple[Array, Any]:
             def run(call: Call) -> Solution:
+                _warn_if_held_back(call.problem, solvers[0])
                 if call.is_direct:
                     return probes.solve(call.problem, call.guess)
                 if not (taps and _iterates(call.problem)):
@@ -102,6 +105,14 @@ def warm_value(
         return loss()
 
 
+def _warn_if_held_back(problem: Any, solver: Solver) -> None:
+    """Its report would show no cycles and no failure, which is easily taken for success."""
+    status = (problem.layout.forward if isinstance(problem, Problem) else problem.plan).status
+    if isinstance(solver, Iterative) and status in _OBSTACLES:
+        name = type(solver).__name__
+        warnings.warn(f"{name} is not used for one of the solves. {status.reason}", stacklevel=2)
+
+
 def _iterates(problem: Any) -> bool:
     layout = problem.layout if isinstance(problem, Problem) else None
     return bool(layout and (layout.forward.reports or layout.adjoint.reports))
@@ -124,12 +135,12 @@ def _tapped(call: Call, sink: Array) -> Solution:
     probe.defvjp(lambda row: (probe(row), None), count_adjoint)
     solution = problem.solve(call.guess, None, probe(sink[1]) if problem.blank_probe() else None)
     tree: Any
-    leaves, tree = jax.tree.flatten((solution.final, solution._ys))
+    leaves, tree = jax.tree.flatten((solution.final, solution.states, solution._ys))
     floats = [x for x in leaves if is_continuous(x)]
     counts = vary(_counts(solution), varying_axes(sink))
     passed = iter(_counting(floats, sink[0], counts))
-    final, ys = tree.unflatten(next(passed) if is_continuous(x) else x for x in leaves)
-    return dataclasses.replace(solution, final=final, _ys=ys)
+    final, states, ys = tree.unflatten(next(passed) if is_continuous(x) else x for x in leaves)
+    return dataclasses.replace(solution, final=final, states=states, _ys=ys)
 
 
 @jax.custom_vjp

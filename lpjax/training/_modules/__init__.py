@@ -14,6 +14,8 @@ def as_model(model: Any) -> Any:
         from lpjax.training._modules._linen import Linen
 
         return Linen(model)
+    if not isinstance(model, type) and hasattr(model, "init") and hasattr(model, "penalty"):
+        return model
     if is_module_of("flax.nnx"):
         from lpjax.training._modules._nnx import Nnx
 

@@ -36,7 +36,7 @@ class Module:
     def init(self, key: Array, example: Any, dtype: DTypeLike = jnp.float32) -> Any:
         return self.params
 
-    def init_state(self, example: Any, dtype: DTypeLike = jnp.float32) -> Any:
+    def init_state(self, example: Any, dtype: DTypeLike = jnp.float32, key: Any = None) -> Any:
         return self.state
 
     def run(
@@ -53,6 +53,10 @@ class Module:
 
     def penalty(self, params: Any, *, tikhonov: ArrayLike = 0.0, **_: Any) -> ArrayLike:
         return tikhonov and tikhonov * layers.tikhonov(params)
+
+    def expected(self, params: Any, example: Any) -> Any:
+        """The weights that a module which would silently ignore some should have; else `params`."""
+        return params
 
     def _is_like(self, structure: Any) -> bool:
         return self.structure is structure

@@ -21,7 +21,7 @@ class Equinox(Module):
         params, structure = eqx.partition(module, eqx.is_inexact_array)
         return cls(structure, params, state)
 
-    def init_state(self, example: Any, dtype: DTypeLike = jnp.float32) -> Any:
+    def init_state(self, example: Any, dtype: DTypeLike = jnp.float32, key: Any = None) -> Any:
         if self.state is None:
             raise ValueError(
                 "This module has statistics, so pass the state that eqx.nn.make_with_state "
@@ -35,13 +35,16 @@ class Equinox(Module):
     def _run(self, params: Any, state: Any, x: Any, train: bool, key: Any) -> tuple[Any, Any]:
         module = eqx.nn.inference_mode(eqx.combine(params, self.structure), not train)
         is_stateful = isinstance(state, eqx.nn.State)
-        if is_stateful and "state" not in inspect.signature(module.__call__).parameters:
+        named = inspect.signature(module.__call__).parameters
+        has_key = train or "key" not in named or named["key"].default is not None
+        if is_stateful and "state" not in named:
             raise TypeError("A module with statistics must take them as an argument named state.")
 
         def one(x: Any, key: jax.Array) -> tuple[Any, Any]:
             # A state can be used only once, so the call gets a copy.
             own = {"state": jax.tree.map(lambda x: x, state)} if is_stateful else {}
-            args, kwargs = arguments(module.__call__, x, key=key, inference=not train, **own)
+            own |= {"key": key} if has_key else {}
+            args, kwargs = arguments(module.__call__, x, inference=not train, **own)
             result = module(*args, **kwargs)
             return result if is_stateful else (result, state)
 

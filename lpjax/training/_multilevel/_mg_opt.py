@@ -117,8 +117,17 @@ def mg_opt(
         return VCycle(levels, smoothing, coarse_steps, on_correction)
 
     model, examples = networks[0].model, data.train.examples
-    options = solver, adjoint or solver, warm_start, tikhonov, time_derivative, compute_dtype
-    recipe = Recipe(model, optimizers[0], Task.of(loss, metrics), *options)
+    recipe = Recipe(
+        model,
+        optimizers[0],
+        Task.of(loss, metrics),
+        solver,
+        adjoint or solver,
+        warm_start,
+        tikhonov,
+        time_derivative,
+        compute_dtype,
+    )
     every_level = optax.identity()._replace(init=first_states)
     example = example_of(model, examples.inputs, examples.labels)
     start = Start(model, every_level, example, seed, params, state)

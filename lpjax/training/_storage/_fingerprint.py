@@ -19,12 +19,14 @@ _PARTS = {"train": "training", "validation": "validation"}
 
 def fingerprint(data: Data) -> dict[str, Any]:
     """What a checkpoint notes of `data`, in JSON's types. It reads only a sample of the rows."""
-    tables = zip(_PARTS, (data.train.examples, data.validation), strict=True)
+    is_listed = isinstance(data.validation, list)  # A loader might shuffle.
+    validation = next(data.validation_batches(), None) if is_listed else data.validation
+    tables = zip(_PARTS, (data.train.examples, validation), strict=True)
     notes: dict[str, Any] = {
         part: _sample(table) for part, table in tables if isinstance(table, Examples | Rows)
     }
     if (dataset := data.dataset) is None:
-        return notes | {"streamed": isinstance(data.train, Stream)}
+        return notes | {"streamed": isinstance(data.train, Stream) and not data.train.can_seek}
     notes |= {"task": dataset.train.task, "classes": int(dataset.classes)}
     if hasattr(dataset, "alphabet"):
         notes["alphabet"] = dataset.alphabet
