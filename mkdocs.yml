@@ -80,6 +80,8 @@ nav:
   - Reference:
       - solvers.md
       - layers.md
+      - settings.md
+      - tables.md
       - checkpoints.md
       - torchbraid.md
       - reference-code.md

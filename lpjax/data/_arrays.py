@@ -31,6 +31,14 @@ def arrays(
     `inputs.npy` and `labels.npy`, which are used as they are and may be larger than memory. It may
     also hold `validation_inputs.npy` and `validation_labels.npy`.
 
+    Examples are on axis 0, and channels last. In a file, bytes of shape (N, height, width) are grey
+    pictures and get a channel axis, and labels are numbers or strings (N,), values (N, K), or
+    one-hot rows with `task="classes"`. A folder's labels are those of `Examples`. Files must fit in
+    memory, and a compressed array may unpack to 4 GiB. Nothing is unpickled.
+
+    A `.npz` file has its inputs under "inputs", "x", "x_train", "images", "features", "data" or
+    "arr_0", and its labels under "labels", "y", "y_train", "label", "targets", "target" or "arr_1".
+
     Args:
         path: The file of the inputs, or the folder.
         task: That of `Examples`. By default a file's labels tell, and a folder has "classes".

@@ -15,7 +15,7 @@ _PERIODS = {"year": 365.2425, "week": 7.0, "day": 1.0}  # In days.
 
 @dataclass(frozen=True)
 class ColumnEncoding:
-    """How a column becomes inputs. docs/data.md describes the attributes, under `data.json`."""
+    """How a column becomes inputs. docs/checkpoints.md describes the attributes."""
 
     kind: str
     fill: float | None = None

@@ -29,7 +29,8 @@ class Encoding:
         target_mean, target_spread: The same for the targets of "values".
         columns: The names of the input columns, if they came from a table with a header.
         positions, table_width: Where they stood in their table, and its number of columns.
-        lowest, highest: The range of the training inputs along the last axis, if it is known.
+        lowest, highest: The range of the training inputs along the last axis, if it is known;
+            -1 to 1 for those that are never scaled.
         column_encodings: How each of these columns becomes inputs. Without them, each is one
             number that may not be missing.
         decimal: The decimal mark that was given for the table.

@@ -17,6 +17,8 @@ _CANDIDATES = 8192  # Points drawn at a time.
 def peaks(train_size: int = 5000, validation_size: int = 1000, seed: int = 0) -> Dataset:
     """Generate points of [-3, 3]², labelled by five bands of the height of MATLAB's `peaks`.
 
+    The bands divide its range, -6.55 to 8.11, equally. There may be up to 10⁸ points.
+
     Both parts are shuffled, and have equally many points of each class, to within one. They are
     drawn independently, so neither depends on the other's size.
     """

@@ -33,8 +33,8 @@ def text(
     """Cut a text into windows that do not overlap. Each character's label is the next one.
 
     Args:
-        path: A UTF-8 file, whose line ends all become "\\n". By default, the King James New
-            Testament as Debian's `bible` program prints it, a verse a line.
+        path: A UTF-8 file of at most 512 MiB, whose line ends all become "\\n". By default, the
+            King James New Testament as Debian's `bible` program prints it, a verse a line.
         context: The characters in a window.
         validation_share: The share of the text, at its end, to validate with. Each part leaves
             out the last characters that do not fill a window.

@@ -23,7 +23,7 @@ def ucr(name: str = "OSULeaf", path: str | os.PathLike[str] | None = None) -> En
 
     Inputs have the shape (examples, steps, channels), with the files' own values. Classes are
     numbered in the order of the training file's `@classLabel` line. All series must have one
-    length, and no gaps or time stamps.
+    length, and no gaps or time stamps. A file may have up to 512 MiB.
 
     Args:
         name: The set's name in the archive.

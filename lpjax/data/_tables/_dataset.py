@@ -52,9 +52,11 @@ def table(
 
     Args:
         path: A file or a DataFrame, as for `read_table`.
-        label: The column to predict, by name or by position from 0; several for "values".
+        label: The column to predict, by name or by position from 0, with -1 the last; several for
+            "values". A number beyond the last position is a name, such as a year.
         task: "classes" or "values". By default the labels tell, where they leave no doubt.
-        columns: The inputs; by default all the others, but for identifiers and free text.
+        columns: The inputs; by default all the others, but for identifiers and free text. They keep
+            the file's order.
         ignore: Columns that are not inputs.
         categories: Inputs that hold categories, whatever they look like.
         validation_share: The share of the rows, or of each class, to validate with.

@@ -39,6 +39,9 @@ def read_table(
 ) -> Table:
     """Read a table of at most 512 MiB, finding its format, delimiter and header.
 
+    If several lines could be the header, as with names above units, `header=True` takes the first.
+    By default the last is taken with a warning, unless it resembles an example.
+
     Args:
         path: A file of delimited text, `.xlsx`, Parquet or Feather, compressed or not; or a
             DataFrame, or a dict of columns.

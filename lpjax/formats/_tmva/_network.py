@@ -63,6 +63,7 @@ class TMVANetwork:
         output: "identity", "sigmoid" or "softmax", applied to the model's result.
         transforms: applied in order to the variables, and undone on the targets.
         spectators: the names of values that TMVA carries along, and no layer reads.
+        title: the method's title.
         attributes: the file's Label, Unit and so on, by ("Variable", name) and the like.
     """
 

@@ -27,6 +27,17 @@ def read_tmva(path: str | os.PathLike[str], dtype: DTypeLike | None = None) -> T
     """Read the weight file of a TMVA method DL or DNN, or raise a `ValueError` that says why not.
 
     The weights are NumPy arrays of `dtype`: by default float32, unless `write_tmva` wrote float64.
+    The file's training options are not kept. DTDs and entities are refused, and so is a file beyond
+    these limits, before anything large is allocated:
+
+    | | limit |
+    |---|---|
+    | the file | 128 MiB, and 524,288 elements |
+    | layers | 1,024 |
+    | values in a matrix, or of one example in a layer, padding included | 2²⁴ |
+    | values that a convolution works on at once, for one example | 2²⁶ |
+    | multiplications and comparisons for one example | 2³² |
+    | heights and widths of all filters, added up | 512 |
     """
     if dtype is not None and np.dtype(dtype) not in (np.float32, np.float64):
         raise ValueError(f"dtype must be float32 or float64, got {np.dtype(dtype)}")

@@ -17,7 +17,14 @@ _LOSSES = {"identity": "R", "sigmoid": "C", "softmax": "S"}
 def write_tmva(path: str | os.PathLike[str], network: TMVANetwork) -> None:
     """Write `network` so that TMVA, and `read_tmva`, predict as it does.
 
-    The weights come back exactly. If anything fails, `path` stays as it was.
+    The weights come back exactly. If anything fails, `path` stays as it was. The method is DL.
+    Dropout is left out, and an activation that follows no `Dense` or `Conv` becomes a layer with
+    unit weights.
+
+    Names are spelt as in ROOT: spaces are dropped, and "sum := a + b" has the label "sum" and the
+    expression "a+b". Tabs and line breaks are dropped too, so leave those out in ROOT. A name that
+    this changes is also stored whole in the attribute `Name`, which ROOT ignores and `read_tmva`
+    gives back. To repair a file whose expressions hold spaces or ":=", read it and write it again.
     """
     if not isinstance(network, TMVANetwork):
         raise TypeError(
