@@ -9,16 +9,9 @@ import jax
 import numpy as np
 import optax
 
-from lpjax._checks import check_count
-from lpjax.cli._config._targets import (
-    HARMLESS,
-    TARGET,
-    bind,
-    call,
-    check_arguments,
-    instantiate,
-    locate,
-)
+from lpjax import training
+from lpjax._checks import check_choice, check_count
+from lpjax.cli._config._targets import HARMLESS, TARGET, bind, building, instantiate, locate
 
 MOST_STEPS = 10**9  # Optax counts in 32 bits, and MG/Opt makes two updates in a step.
 _OWN_KEYS = ("learning_rate", "warmup", "clip_norm")
@@ -43,25 +36,21 @@ class OptimizerConfig:
         if not 0 <= self.warmup < 1:
             raise ValueError(f"optimizer.warmup must be at least 0 and below 1, got {self.warmup}.")
         if self._target_ in HARMLESS:  # Any other is imported only when it is built.
-            node = {TARGET: self._target_, **self.options}
-            check_arguments("optimizer", node, locate("optimizer", node), _OWN_KEYS)
+            locate("optimizer", {TARGET: self._target_, **self.options}, _OWN_KEYS)
 
     def build(self, steps: int) -> optax.GradientTransformation:
         factory = bind("optimizer", {TARGET: self._target_, **self.options}, _OWN_KEYS)
-        optimizer = call("optimizer", factory, learning_rate=self._schedule(steps))
+        schedule = self._schedule(steps)
+        with building("optimizer"):
+            optimizer = factory(learning_rate=schedule)
         if not isinstance(optimizer, optax.GradientTransformation):
             raise ValueError(f"optimizer.{TARGET}={self._target_} gives no optax optimiser.")
         # Without clipping the state keeps its form, so a run can resume either way.
         clip = optax.clip_by_global_norm(self.clip_norm) if self.clip_norm else optax.identity()
         chain = optax.chain(clip, optimizer)
-        try:
-            jax.eval_shape(lambda w: chain.update(w, chain.init(w), w), np.ones((2, 2), "float32"))
-        except (TypeError, ValueError) as error:
-            if self._target_ in HARMLESS or "required keyword" in str(error):
-                raise ValueError(
-                    f"optimizer.{TARGET}={self._target_} cannot make a step from a gradient and "
-                    f"the weights: {error}"
-                ) from error  # Any other may just need the real tree of weights.
+        if self._target_ in HARMLESS:  # Any other may need the loss, or the real tree of weights.
+            with building("optimizer"):
+                jax.eval_shape(lambda w: chain.update(w, chain.init(w), w), np.ones((2, 2), "f"))
         return chain
 
     def _schedule(self, steps: int) -> optax.Schedule:
@@ -86,7 +75,7 @@ def _positive(key: str, value: Any) -> float:
 
 @dataclass
 class TrainConfig:
-    """Keyword arguments of `lpjax.training.train`."""
+    """The arguments of `lpjax.training.train`, and two keys that stand for callbacks."""
 
     steps: int = 1000
     batch_size: int | None = 100
@@ -96,6 +85,9 @@ class TrainConfig:
     tikhonov: float = 0.0
     time_derivative: float = 0.0
     progress: bool = True
+    patience: int | None = None
+    keep_best: bool = False
+    compute_dtype: str | None = None
 
     def __post_init__(self) -> None:
         # The learning rate schedule needs this before `train` can check it.
@@ -103,6 +95,15 @@ class TrainConfig:
             bounds = f"at least 1 and at most {MOST_STEPS:,}"
             raise ValueError(f"train.steps must be {bounds}, got {self.steps}.")
         # And a sweep needs these before its first job.
-        for key in ("batch_size", "validate_every", "checkpoint_every"):
+        for key in ("batch_size", "validate_every", "checkpoint_every", "patience"):
             if (count := getattr(self, key)) is not None:
                 check_count(f"train.{key}", count)
+        if self.compute_dtype is not None:
+            check_choice("train.compute_dtype", self.compute_dtype, ("bfloat16", "float32"))
+
+    def options(self) -> dict[str, Any]:
+        options = dict(vars(self))
+        callbacks: list[Any] = [training.KeepBest()] if options.pop("keep_best") else []
+        if patience := options.pop("patience"):
+            callbacks.append(training.EarlyStopping(patience))
+        return options | {"callbacks": callbacks}
