@@ -8,16 +8,24 @@ READY := $(VENV)/.installed
 NEWEST ?= build/newest
 # The tests that lean most on JAX's internals. All of the solvers' would take too long for CI.
 NEWEST_TESTS ?= tests/layers/test_vjps.py tests/layers/test_weighted.py \
-	$(patsubst %,tests/solvers/test_%.py,coupling like_scan raising) \
+	$(patsubst %,tests/solvers/%.py,methods/test_coupling api/test_like_scan core/test_raising \
+	api/test_watching) \
 	-k "not forward_mode_and_second and (auto or not test_same_results)"
 
-.PHONY: train test test-newest lint bench studies docs
+QUICK_TESTS ?= $(patsubst %,tests/%.py,solvers/api/test_inputs solvers/api/test_reports \
+	layers/test_layers models/test_resnet flax/test_convert data/test_table formats/test_files \
+	training/test_own_parts cli/test_compose test_package)
+
+.PHONY: train test test-quick test-newest lint bench studies docs
 
 train: $(READY)
 	$(BIN)/lpjax train $(ARGS)
 
 test: $(READY)
 	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
+
+test-quick: $(READY)
+	$(BIN)/pytest -n 2 --dist worksteal $(QUICK_TESTS) $(ARGS)
 
 test-newest: $(NEWEST)/.installed
 	$(NEWEST)/bin/python -m pytest -n 2 --dist worksteal $(NEWEST_TESTS) $(ARGS)

@@ -12,6 +12,7 @@ from jax.sharding import PartitionSpec as P
 
 import lpjax
 from lpjax.solvers._planning import cost
+from tests.solvers.planning.test_cost import count
 from tests.solvers.problems import (
     T_FINAL,
     assert_close,
@@ -24,7 +25,6 @@ from tests.solvers.problems import (
     solved_final,
     tanh_step,
 )
-from tests.solvers.test_cost import count
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import pytest
 
 from lpjax import data, layers, models, training
 from lpjax.flax import LinenLayer
-from tests.flax_blocks.common import SERIAL, ConvBlock, assert_close, filled, normal
+from tests.flax.common import SERIAL, ConvBlock, assert_close, filled, normal
 
 KEY = jax.random.key(0)
 

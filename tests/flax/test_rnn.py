@@ -10,7 +10,7 @@ from flax import nnx
 import lpjax
 import lpjax.flax
 from lpjax.models.internal import AUTO
-from tests.flax_blocks.common import F64, assert_close, filled, normal
+from tests.flax.common import F64, assert_close, filled, normal
 
 KEY = jax.random.key(3)
 X, LENGTHS = normal(3, 8, 2), np.array([8, 3, 5])

@@ -9,7 +9,7 @@ from jax.sharding import Mesh
 
 import lpjax
 import lpjax.flax
-from tests.flax_blocks.common import (
+from tests.flax.common import (
     DEPTH,
     F64,
     SERIAL,

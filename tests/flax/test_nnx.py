@@ -7,7 +7,7 @@ from flax import nnx
 
 import lpjax
 from lpjax.flax import Stack, stack_blocks, unstack_blocks
-from tests.flax_blocks.common import F64, SERIAL, assert_close, mgrit, normal
+from tests.flax.common import F64, SERIAL, assert_close, mgrit, normal
 
 DEPTH = 6
 X = normal(2, 3)

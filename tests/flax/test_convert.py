@@ -8,7 +8,7 @@ import pytest
 from flax import nnx
 
 from lpjax.flax import scan, stack_blocks, stack_variables, unstack_blocks, unstack_variables
-from tests.flax_blocks.common import ConvBlock, assert_close, filled, normal
+from tests.flax.common import ConvBlock, assert_close, filled, normal
 
 
 class Looped(nn.Module):

@@ -14,6 +14,7 @@ import lpjax
 import lpjax.layers
 from lpjax.solvers._planning import cost
 from lpjax.solvers._programs.workload import Workload
+from tests.solvers.planning.test_cost import count
 from tests.solvers.problems import (
     T_FINAL,
     assert_close,
@@ -26,7 +27,6 @@ from tests.solvers.problems import (
     solved_final,
     tanh_step,
 )
-from tests.solvers.test_cost import count
 
 pytestmark = pytest.mark.filterwarnings("error:Pipeline does not split")
 
