@@ -21,8 +21,8 @@ def load_model(
     Without `model`, the folder must be one of `lpjax train`. The result then takes inputs as
     `lpjax predict` does: an array, a DataFrame or a file, in the units of the training data. It
     returns logits, or values in their own units, and its `classify` returns the names of the
-    classes. Its `export` needs no `inputs`, and includes the scaling, but not the step from
-    categories, dates and gaps to numbers, which `data.json` describes.
+    classes. Its `export` needs no `inputs`, and takes the same raw numbers. A run on categories,
+    dates or gaps needs `export(path, encoded=True)`, which takes what `encoding.encode` returns.
 
     Args:
         run: The folder.

@@ -1,5 +1,6 @@
 """The table and the figure that compare run folders."""
 
+import contextlib
 import json
 import os
 import sys
@@ -36,6 +37,7 @@ class Result(NamedTuple):
     settings: dict[str, Any]
     history: list[Record]
     finished: bool
+    best_step: int | None = None
 
 
 def read_run(folder: Path) -> Result:
@@ -48,7 +50,10 @@ def read_run(folder: Path) -> Result:
     except ValueError as error:
         print(f"lpjax: warning: {error} Its settings are left out.", file=sys.stderr)
     history = read_metrics(folder / "metrics.csv", sys.maxsize)
-    return Result(folder, settings, history, (folder / "summary.json").is_file())
+    best, summary = None, folder / "summary.json"
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+        best = json.loads(summary.read_bytes())["best"]["step"]
+    return Result(folder, settings, history, summary.is_file(), best)
 
 
 def cells_of(runs: Sequence[Result]) -> tuple[list[str], list[list[Any]]]:
@@ -118,6 +123,7 @@ def _results(run: Result) -> list[Any]:
         return [None, None, 0, None, None, None, status]
     last = run.history[-1]
     scored = next((r for r in reversed(run.history) if r.validation_loss is not None), last)
+    scored = next((r for r in run.history if r.step == run.best_step), scored)
     return [
         scored.validation_accuracy,
         scored.validation_loss,

@@ -19,15 +19,15 @@ from lpjax.cli._tensorboard import Board
 from lpjax.training import Record, Run
 from lpjax.training.internal import is_leader, write_whole
 
-_LAUNCHES, _SWEEP = "launches.jsonl", "multirun.yaml"
+_LAUNCHES, _SWEEP, _LOG = "launches.jsonl", "multirun.yaml", "lpjax.log"
 _PACKAGES = ("lpjax", "jax", "jaxlib", "optax", "flax", "numpy")
 
 
 def check_free(folder: str | Path) -> None:
     """Raise unless a new run may take `folder`. One that never made a step gives way."""
     folder = Path(folder)
-    files = (path.name for path in folder.rglob("*") if not path.is_dir())
-    is_unused = (folder / PENDING).exists() or all(name in (PENDING, _SWEEP) for name in files)
+    files = (x.name for x in folder.rglob("*") if not x.is_dir() and x.parent.name != ".hydra")
+    is_unused = (folder / PENDING).exists() or {*files} <= {PENDING, _SWEEP, _LOG}
     if not (folder.is_dir() and is_unused) or _holds_a_run(folder):
         Run(folder)
 
@@ -52,10 +52,13 @@ def no_empty_folder(folder: str | Path) -> Iterator[None]:
     new = [each for each in (path, *path.parents) if not each.exists()]
     try:
         yield
+    except BaseException:
+        with contextlib.suppress(OSError):
+            if new and os.listdir(path) == [_SWEEP]:
+                (path / _SWEEP).unlink()
+        raise
     finally:
         with contextlib.suppress(OSError):
-            if os.listdir(path) == [_SWEEP]:
-                (path / _SWEEP).unlink()
             for each in new:
                 each.rmdir()
 

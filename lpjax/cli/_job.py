@@ -120,6 +120,8 @@ def _report(config: Config, out: Run, *, finished: bool) -> None:
         return
     last = out.history[-1]
     print(f"Validation {_score(last)} after {last.step} steps and {last.seconds:.0f} s")
+    if last.step < config.train.steps:
+        print("It stopped early. To go on, resume it with a larger train.patience")
     for record in out.history:
         if record.step == out._best_step:
             print(f"The best weights are kept: {_score(record)} at step {record.step}")

@@ -11,6 +11,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Sequence
+from pathlib import Path
 from typing import IO
 
 from lpjax.cli._main import signal_of
@@ -28,6 +29,9 @@ def launch(argv: list[str], count: int, devices_each: int, given: list[str]) -> 
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         place = [f"processes={count}", f"coordinator=127.0.0.1:{probe.getsockname()[1]}"]
+    # They import this lpjax, and with -P nothing from a working directory that may be a run's.
+    paths = filter(None, [os.environ.get("PYTHONPATH"), str(Path(__file__).parents[2])])
+    shared = {**os.environ, _LAUNCHED: json.dumps(given), "PYTHONPATH": os.pathsep.join(paths)}
     with contextlib.ExitStack() as cleanup:
         # Only the first process is heard. The others' last words are kept in case they fail.
         logs = [None, *(cleanup.enter_context(tempfile.TemporaryFile()) for _ in range(1, count))]
@@ -35,11 +39,11 @@ def launch(argv: list[str], count: int, devices_each: int, given: list[str]) -> 
         for rank, log in enumerate(logs):
             own = ",".join(map(str, range(rank * devices_each, (rank + 1) * devices_each)))
             worker = subprocess.Popen(
-                [sys.executable, "-m", "lpjax", *argv, *place, f"process_id={rank}"],
+                [sys.executable, "-P", "-m", "lpjax", *argv, *place, f"process_id={rank}"],
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
-                env={**os.environ, _LAUNCHED: json.dumps(given), "JAX_LOCAL_DEVICE_IDS": own},
+                env=shared | {"JAX_LOCAL_DEVICE_IDS": own},
                 start_new_session=True,  # Ctrl-C comes through us, so that each gets it once.
             )
             workers.append(cleanup.enter_context(worker))

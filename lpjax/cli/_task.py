@@ -36,6 +36,9 @@ class Task:
         import_from(folders := [*self.folders, Path(hydra.runtime.cwd)])
         folder = hydra.runtime.output_dir if hydra.job.chdir else job_folder()
         config = dataclasses.replace(checked(job), out=folder)
+        for key, path in vars(config.data).items():
+            if hydra.job.chdir and key.endswith("path") and path is not None:
+                setattr(config.data, key, str(hydra.runtime.cwd / Path(path).expanduser()))
         return carry_out(config, folder, argv, resume=False, folders=folders)
 
     def __call__(self, job: DictConfig) -> float | list[float]:

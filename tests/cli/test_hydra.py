@@ -1,5 +1,6 @@
 """What a user of Hydra expects, and keys that have no effect."""
 
+import json
 import logging
 import os
 import sys
@@ -84,3 +85,16 @@ def test_an_idle_key_gets_a_warning(recwarn):
         (warning,) = recwarn.list
         assert str(warning.message).startswith(f"{keys.split()[-1].split('=')[0]} has no effect")
         recwarn.clear()
+
+
+def test_a_job_in_its_own_folder_finds_its_data_after_a_mistake(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    rows = [f"{n},{n % 3},{'ab'[n % 2]}" for n in range(5, 45, 3)]
+    (tmp_path / "t.csv").write_text("\n".join(["x,Größe (cm),y", *rows]), encoding="utf-8")
+    keys = ["train", "data=table", "data.label=y", "data.categories=[Größe (cm)]", "out=run"]
+    keys += ["model.depth=2", "solver=serial", "train.steps=1", "train.progress=false"]
+    keys += ["hydra.job.chdir=true", "hydra.output_subdir=.hydra"]
+    assert main([*keys, "data.path=wrong.csv"]) == 1
+    assert main([*keys, "data.path=t.csv"]) == 0
+    stored = json.loads((tmp_path / "run/data.json").read_text())
+    assert [column["kind"] for column in stored["column_encodings"]] == ["number", "category"]

@@ -1,5 +1,7 @@
 """`model._target_`, from training to prediction."""
 
+import csv
+import dataclasses
 import json
 import signal
 import subprocess
@@ -113,6 +115,14 @@ def test_an_equinox_module_is_loaded_with_its_best_weights_and_exported(conf, tm
     expected = (hidden @ second["weight"].T + second["bias"]) * own.target_spread + own.target_mean
     assert_allclose(model({"b": rows[:, 1], "a": rows[:, 0]}), expected, rtol=1e-5)
     assert_allclose(model.export("model.jax").call(rows[:, :2].astype("f")), expected, rtol=1e-5)
+    bare = model.export("bare.jax", encoded=True).call(own.encode(rows[:, :2]))
+    assert_allclose(own.decode(bare), expected, rtol=1e-5)
+    model.encoding = dataclasses.replace(own, mean=(1.7e9, 0.0))
+    with pytest.raises(ValueError, match="encoded=True"):
+        model.export("model.jax")
+    assert main(["report", "run", "--csv"]) == 0
+    row = next(csv.DictReader(capsys.readouterr().out.splitlines()[-2:]))
+    assert float(row["loss"]) == pytest.approx(summary["best"]["validation_loss"], 1e-3)
     assert main(["predict", "run", "t.csv", "--allow-code"]) == 0
     assert float(capsys.readouterr().out.split()[-1]) == pytest.approx(expected[-1, 0], 1e-5)
 

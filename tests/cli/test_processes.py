@@ -150,3 +150,11 @@ def test_mistakes_start_nothing(keys, cause, tmp_path, monkeypatch, capsys):
     assert main(["train", *keys.split()]) == 1
     assert cause in capsys.readouterr().err
     assert not initialize.called and not any(tmp_path.iterdir())
+
+
+def test_workers_import_nothing_from_the_working_directory(tmp_path, monkeypatch):
+    (tmp_path / "lpjax").mkdir()
+    (tmp_path / "lpjax" / "__init__.py").write_text("open('imported', 'w')")
+    monkeypatch.chdir(tmp_path)
+    assert _launch.launch(["resume", "--help"], 1, 1, []) == 0
+    assert not (tmp_path / "imported").exists()

@@ -142,6 +142,7 @@ def test_every_launcher_gives_the_same_runs(tmp_path, capsys):
     assert table[:2] == [["jobs/s7", "7"], ["jobs/s8", "8"]]
     get_reusable_executor(reuse=True).shutdown()  # Or the workers would idle for minutes.
     assert len([*tmp_path.glob("jobs/sweep-*/report.png")]) == 1
+    assert len([*tmp_path.glob("jobs/sweep-*/multirun.yaml")]) == 1
     assert main(["train", "-m", *TINY, "seed=8", "out=queue", "hydra/launcher=submitit_local"]) == 0
     assert numbers("queue/0") == numbers("jobs/s8") != numbers("jobs/s7")
 

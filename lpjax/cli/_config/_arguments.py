@@ -12,7 +12,9 @@ from lpjax.cli._parser import Parser
 
 ALLOW_CODE = "--allow-code"
 # Their values are taken as they are, without Hydra's grammar.
-_FREE_TEXT = ("out", "coordinator", "data.path", "data.label", "data.labels_path")
+_FREE_TEXT = ("out", "coordinator", "data.path", "data.label", "data.labels_path", "data.sheet")
+# And these are, if that grammar cannot read them.
+_COLUMNS = ("data.columns", "data.ignore", "data.categories")
 
 
 def parser_of(command: str) -> Parser:
@@ -40,7 +42,7 @@ def parse(argument: str, *, sweeping: bool = False) -> Override:
     try:
         (override,) = parser.parse_overrides([argument])
     except HydraException as error:
-        if key not in _FREE_TEXT:
+        if key not in _FREE_TEXT + _COLUMNS:
             raise ValueError(f"Cannot read the value in {argument!r}.") from error
         override = None
     is_sweep = override is not None and override.is_sweep_override()

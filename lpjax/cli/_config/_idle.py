@@ -17,6 +17,8 @@ def idle_keys(config: Config) -> dict[str, str]:
         idle["model.knots"] = idle["model.degree"] = "without model.weights=spline"
     if {config.solver.name, config.adjoint.name} <= {"serial", "pipeline"}:
         idle["train.warm_start"] = f"with solver={config.solver.name}, which does not iterate"
+    if (config.train.patience or 0) * config.train.validate_every >= config.train.steps:
+        idle["train.patience"] = "in a run of so few validations; lower train.validate_every"
     return idle
 
 

@@ -2,7 +2,7 @@
 
 import logging
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -43,7 +43,7 @@ def read_run(folder: Path, arguments: list[str]) -> tuple[Config, Encoding]:
     return config, stored_encoding(folder) or _rebuilt(config, folder)
 
 
-def on_rows(network: training.Predictor, config: Config, encoding: Encoding) -> Predictor:
+def on_rows(network: Callable[[NDArray], Any], config: Config, encoding: Encoding) -> Predictor:
     """`network` between the units of the user's data."""
 
     def predict(inputs: NDArray) -> NDArray:

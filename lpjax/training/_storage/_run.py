@@ -86,7 +86,7 @@ class Run:
                 warnings.warn(
                     f"The run in {self.folder} has already finished, so nothing was changed and "
                     f"no new setting is kept. To go on, raise train.steps above {self.saved_step} "
-                    "(steps= in Python).",
+                    "(steps= in Python), or its patience if it stopped early.",
                     stacklevel=4,
                 )
             return
