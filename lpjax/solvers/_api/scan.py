@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from lpjax.solvers._api import inputs
-from lpjax.solvers._api.auto import AUTO
+from lpjax.solvers._api.auto import AUTO, Auto
 from lpjax.solvers._api.hosting import hosted
 from lpjax.solvers._api.posing import checked_solvers, pose, trace_on
 from lpjax.solvers._api.problem import Problem, solution_of
@@ -24,6 +24,7 @@ from lpjax.solvers._core.status import Status
 from lpjax.solvers._devices.distribute import distribute
 from lpjax.solvers._methods.run import exact_progress
 from lpjax.solvers._methods.serial import Serial
+from lpjax.solvers._planning.cost import is_best_left_to_xla
 from lpjax.solvers._planning.layout import common_mesh
 from lpjax.solvers._programs.body import Operands
 from lpjax.solvers._trees import PyTree
@@ -128,8 +129,14 @@ def pose_scan(
             operands = Operands([jnp.asarray(1.0)], state, leaves)
             traced = trace_on(step, operands, mesh, axis)
     if traced and not traced.body.hazards.effects:
-        return pose(step, operands, traced, depth, solvers, bool(reverse), unroll)
-    status = Status.EXACT if isinstance(solver, Serial) else Status.EFFECTS if traced else status
+        problem = pose(step, operands, traced, depth, solvers, bool(reverse), unroll)
+        is_our_choice = mesh is None and all(isinstance(x, Auto) for x in solvers)
+        if not (is_our_choice and is_best_left_to_xla(problem.workload)):
+            return problem
+        status = Status.NOT_FASTER
+    elif traced:
+        status = Status.EFFECTS
+    status = Status.EXACT if isinstance(solver, Serial) else status
     method = solver if isinstance(solver, Iterative) else Serial()
     return PlainScan((f, init, xs, length, reverse, unroll), Pass(method, False, 0, status))
 

@@ -17,6 +17,7 @@ _RESIDUAL_STEPS = 4
 _RESIDUAL_MESSAGES = 2
 # These come from timing the benchmark's recurrences on a CPU.
 TINY_TRAFFIC = 256
+_SURELY_ONE_KERNEL = 96
 _MOST_TRAFFIC_TO_SPLIT = 2**19
 _FEWEST_STEPS_TO_SPLIT = 256
 
@@ -109,6 +110,19 @@ def gains_by_splitting(workload: Workload) -> bool:
         fits = mostly_waits(workload)
     is_long = workload.depth >= _FEWEST_STEPS_TO_SPLIT
     return fits and is_long and workload.is_recurrence and workload.batchable
+
+
+def is_best_left_to_xla(workload: Workload) -> bool:
+    """Whether it is a recurrence at the edge of what XLA compiles into one kernel on a CPU.
+
+    Our adjoint recomputes values that that of `lax.scan` stores. Here that can take it past the
+    edge while the scan's stays within, which makes it ten times slower.
+    """
+    is_at_edge = (
+        _SURELY_ONE_KERNEL < workload.traffic <= TINY_TRAFFIC and not workload.calls_library
+    )
+    is_long = workload.depth >= _FEWEST_STEPS_TO_SPLIT
+    return workload.platform == "cpu" and workload.is_recurrence and is_long and is_at_edge
 
 
 def core_count() -> int:

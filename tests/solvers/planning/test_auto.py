@@ -145,3 +145,18 @@ def test_plan_refuses_bad_options(options, message):
 def test_a_network_with_its_own_weights_in_each_layer_is_no_recurrence():
     text = lpjax.Auto().explain(tanh_step, *network(1024, width=64, batch=32, dtype=jnp.float32))
     assert "keeps one state in 4" in text and "sequential work" not in text
+
+
+@pytest.mark.parametrize(("states", "is_left"), [(1, False), (3, True), (16, False)])
+def test_a_recurrence_at_the_edge_of_one_kernel_is_left_to_the_scan(states, is_left):
+    def gradient(scan):
+        def loss(moves):
+            def body(chances, seen):
+                chances = (chances @ moves) * jnp.exp(-((seen - moves[0]) ** 2))
+                return chances / chances.sum(), jnp.log(chances.sum())
+
+            return scan(body, moves[0], jnp.zeros(512, "float32"))[1].sum()
+
+        return jax.make_jaxpr(jax.grad(loss))(jnp.ones((states, states), "float32")).jaxpr
+
+    assert any(x.primitive.name == "scan" for x in gradient(lpjax.scan).eqns) == is_left
