@@ -14,7 +14,7 @@ from lpjax.benchmark.internal import text_table
 Row = dict[str, Any]
 
 
-def parser(description: str | None) -> argparse.ArgumentParser:
+def parser(description: str | None, *, seeded: bool = False) -> argparse.ArgumentParser:
     """The options that every study takes."""
     result = argparse.ArgumentParser(description=description)
     result.add_argument("--quick", action="store_true", help="a small version, for testing")
@@ -25,6 +25,8 @@ def parser(description: str | None) -> argparse.ArgumentParser:
         metavar="DIR",
         help="where the table and the figure go (default: %(default)s)",
     )
+    if seeded:
+        result.add_argument("--seed", type=int, default=0, help="for the weights and the batches")
     return result
 
 

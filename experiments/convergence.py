@@ -25,7 +25,7 @@ FULL = Settings((256, 512, 1024, 2048), ("inject", "sum"), cycles=16, training_s
 QUICK = Settings((32, 128), ("inject",), cycles=12, training_steps=20)
 
 
-def measure(settings: Settings) -> Iterator[Row]:
+def measure(settings: Settings, seed: int) -> Iterator[Row]:
     batch = data.peaks(validation_size=100).validation
     for depth in settings.depths:
         model = _peaks.network(depth, width=8)
@@ -34,7 +34,7 @@ def measure(settings: Settings) -> Iterator[Row]:
             ("smooth", _peaks.smooth_weights),
             ("independent", _peaks.independent_weights),
         ):
-            weights[kind] = draw(model, dtype="float64")
+            weights[kind] = draw(model, seed, dtype="float64")
             weights[f"{kind}, trained"] = _peaks.trained(
                 model, weights[kind], settings.training_steps
             )
@@ -85,9 +85,9 @@ def plot(rows: Sequence[Row]) -> Figure:
 
 
 def main(argv: list[str] | None = None) -> None:
-    options = _study.parser(__doc__).parse_args(argv)
+    options = _study.parser(__doc__, seeded=True).parse_args(argv)
     with jax.enable_x64(True):
-        rows = list(measure(QUICK if options.quick else FULL))
+        rows = list(measure(QUICK if options.quick else FULL, options.seed))
     print(f"Forward/adjoint cycles to a residual of {TOLERANCE:g}, by depth:")
     _study.show(list(summarise(rows)))
     _study.report("convergence", rows, plot, options.out)

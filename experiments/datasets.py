@@ -75,7 +75,7 @@ def load(name: str, depth: int, images: str | None) -> Task:
     return Task(model, dataclasses.replace(whole, validation=validation), 20, 2e-3)
 
 
-def measure(name: str, task: Task, steps: int, solvers: Sequence[str]) -> Iterator[Row]:
+def measure(name: str, task: Task, steps: int, solvers: Sequence[str], seed: int) -> Iterator[Row]:
     for solver in solvers:
         _, history = training.train(
             task.model,
@@ -85,6 +85,7 @@ def measure(name: str, task: Task, steps: int, solvers: Sequence[str]) -> Iterat
             batch_size=task.batch_size,
             solver=SOLVERS[solver],
             validate_every=steps // 5,
+            seed=seed,
             progress=False,
         )
         for record in history:
@@ -126,7 +127,7 @@ def plot(rows: Sequence[Row]) -> Figure:
 
 
 def main(argv: list[str] | None = None) -> None:
-    parser = _study.parser(__doc__)
+    parser = _study.parser(__doc__, seeded=True)
     parser.add_argument("--data", nargs="+", choices=NAMES, default=NAMES, help="default: all")
     parser.add_argument(
         "--images", metavar="FOLDER", help="MNIST's four IDX files (default: Fashion-MNIST)"
@@ -139,7 +140,7 @@ def main(argv: list[str] | None = None) -> None:
         sys.exit(f"{error}\nHere, --images names the images' folder and --data chooses the sets.")
     rows: list[Row] = []
     for name, task in tasks.items():
-        rows += measure(name, task, settings[name].steps, solvers)
+        rows += measure(name, task, settings[name].steps, solvers, options.seed)
     _study.show(list(summarise(rows)))
     _study.report("datasets", rows, plot, options.out)
 

@@ -86,11 +86,11 @@ def mg_opt(settings: Settings, **options: Any) -> Outcome:
 METHODS = {"plain": plain, "nested iteration": nested, "MG/Opt": mg_opt}
 
 
-def measure(settings: Settings) -> Iterator[Row]:
+def measure(settings: Settings, seed: int) -> Iterator[Row]:
     options = {"dataset": data.peaks(), "batch_size": 100, "validate_every": 50, "progress": False}
     for solver in settings.solvers:
         for name, method in METHODS.items():
-            history, work = method(settings, solver=SOLVERS[solver], **options)
+            history, work = method(settings, solver=SOLVERS[solver], seed=seed, **options)
             cycles = np.cumsum([(r.forward_cycles, r.adjoint_cycles) for r in history], axis=0)
             for record, spent, total in zip(history, np.cumsum(work), cycles, strict=True):
                 if record.validation_loss is not None:
@@ -127,8 +127,8 @@ def plot(rows: Sequence[Row]) -> Figure:
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    options = _study.parser(__doc__).parse_args(argv)
-    rows = list(measure(QUICK if options.quick else FULL))
+    options = _study.parser(__doc__, seeded=True).parse_args(argv)
+    rows = list(measure(QUICK if options.quick else FULL, options.seed))
     print("The last validation of each run:")
     _study.show([run[-1] | {"work": round(run[-1]["work"])} for run in runs(rows)])
     _study.report("multilevel", rows, plot, options.out)

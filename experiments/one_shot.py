@@ -54,7 +54,7 @@ def gradient_work(solver: MGRIT, depth: int, warm: bool) -> Tally:
     return 2 * (one_pass + -1 * first_guess + retaken * Tally(1, depth))
 
 
-def measure(settings: Settings) -> Iterator[Row]:
+def measure(settings: Settings, seed: int) -> Iterator[Row]:
     depth, steps = settings.depth, settings.steps
     model, dataset = _peaks.network(depth, width=8), data.peaks(settings.points)
     for method in (None, *settings.methods):
@@ -70,6 +70,7 @@ def measure(settings: Settings) -> Iterator[Row]:
             solver=method.solver if method else Serial(),
             warm_start=bool(method and method.warm),
             validate_every=10,
+            seed=seed,
             progress=False,
         )
         for record in history:
@@ -112,8 +113,8 @@ def plot(rows: Sequence[Row]) -> Figure:
 
 
 def main(argv: list[str] | None = None) -> None:
-    options = _study.parser(__doc__).parse_args(argv)
-    rows = list(measure(QUICK if options.quick else FULL))
+    options = _study.parser(__doc__, seeded=True).parse_args(argv)
+    rows = list(measure(QUICK if options.quick else FULL, options.seed))
     print(f"The final accuracy, and the work that first reached {TARGET:.0%}:")
     _study.show(list(summarise(rows)))
     _study.report("one_shot", rows, plot, options.out)
