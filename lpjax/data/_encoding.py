@@ -33,7 +33,7 @@ class Encoding:
             -1 to 1 for those that are never scaled.
         column_encodings: How each of these columns becomes inputs. Without them, each is one
             number that may not be missing.
-        decimal: The decimal mark that was given for the table.
+        decimal: The decimal mark that was given for the table, or the comma that it showed.
     """
 
     task: str

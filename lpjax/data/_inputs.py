@@ -39,6 +39,8 @@ def read_inputs(
         if of._is_plain() and not (of.column_encodings and _has_gaps(source)):
             if (shape := np.shape(source))[1:] != of.input_shape:
                 raise ValueError(f"expected examples of shape {of.input_shape}, got {shape[1:]}")
+            if given := [key for key, value in reading.items() if value is not None]:
+                raise ValueError(f"{given[0]} has no effect on an array of numbers")
             return np.asarray(source), None
         source = np.asarray(source, None if hasattr(source, "dtype") else object)
     from lpjax.data._tables._inputs import read_features

@@ -1,6 +1,7 @@
 """Columns of every kind, in every format, from training to predicting."""
 
 import bz2
+import dataclasses
 import datetime
 import gzip
 import io
@@ -102,7 +103,8 @@ def test_every_format_gives_the_examples_of_plain_text(file, form):
     inputs = expected.encoding.encode(path)
     source = file(source) if isinstance(source := FORMS[form](), bytes) else source
     dataset = data.table(source, "y")
-    assert dataset.encoding == expected.encoding
+    mark = "," if form == "semicolons" else None
+    assert dataset.encoding == dataclasses.replace(expected.encoding, decimal=mark)
     assert_array_equal(dataset.train.inputs, expected.train.inputs)
     assert_array_equal(dataset.validation.labels, expected.validation.labels)
     assert_array_equal(expected.encoding.encode(source), inputs)
@@ -133,7 +135,7 @@ def test_a_cell_is_one_number(file, cells, values):
         (["1970-02-01", "1971-01-13"], {}),
         (["1970/2/1", "1971/1/13"], {}),
         (["01/02/1970", "13/01/1971"], {}),
-        (["2/1/70", "1/13/71"], {}),
+        pytest.param(["2/1/70", "1/13/71"], {}, marks=pytest.mark.filterwarnings("ignore:.*two d")),
         (["01.02.1970", "13.01.1971"], {}),
         (["1 Feb 1970", "January 13, 1971"], {}),
         (["1970-02-01T01:00+01:00", "1971-01-13T00:00:00Z"], {}),

@@ -2,7 +2,6 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
 from functools import lru_cache
 
 TRUTHS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
@@ -29,10 +28,11 @@ _FOR_FLOAT = {mark: str.maketrans(mark + "dD", ".ee", OTHER_MARK[mark] + " '") f
 
 
 def split_unit(cell: str) -> tuple[str, str]:
-    """The numeral, and the currency or "%", if any. Accountants write -5 as (5)."""
+    """The numeral, and the currency or "%", if any. Accountants write -5 as (5), 0 as $-."""
     cell, unit = cell.translate(_PLAIN), ""
     if found := _UNIT.search(cell):
         cell, unit = _UNIT.sub(r"\1", cell, count=1), found[2] or found[3]
+        cell = "0" if cell == "-" and unit != "%" else cell
     return (f"-{cell[1:-1]}" if cell[:1] + cell[-1:] == "()" else cell), unit
 
 
@@ -63,13 +63,13 @@ def kind_of(cell: str) -> str:
     return "date" if DATE.fullmatch(cell) else "boolean" if cell.lower() in TRUTHS else "text"
 
 
-def usual_kind(cells: Iterable[str]) -> str:
+def usual_kind(kinds: Counter[str]) -> str:
     """The kind of at least half the cells that are not missing, and else "text"."""
-    counts = Counter(kind for kind in map(kind_of, cells) if kind != "missing")
+    counts = Counter({kind: count for kind, count in kinds.items() if kind != "missing"})
     total = counts.total()
     if counts["amount"] > counts["number"]:
         counts["amount"] += counts.pop("number", 0)
     else:
         counts["number"] += counts.pop("amount", 0)
-    kinds = (k for k in ("number", "amount", "date", "boolean") if 2 * counts[k] >= total)
-    return next(kinds, "text") if total else "missing"
+    usual = (k for k in ("number", "amount", "date", "boolean") if 2 * counts[k] >= total)
+    return next(usual, "text") if total else "missing"

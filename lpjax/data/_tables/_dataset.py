@@ -17,12 +17,17 @@ from lpjax.data._columns import ColumnEncoding
 from lpjax.data._encoding import Encoded, EncodedTable
 from lpjax.data._fit import check_split, fit_columns, split
 from lpjax.data._labels import Labels
-from lpjax.data._tables._cells import is_missing, marks
-from lpjax.data._tables._features import AS_CATEGORIES, find_kind, learn, why_no_input
+from lpjax.data._tables._cells import marks
+from lpjax.data._tables._dates import shown_order
+from lpjax.data._tables._features import AS_CATEGORIES, count_kinds, find_kind, learn, why_no_input
 from lpjax.data._tables._numbers import Numbers
 from lpjax.data._tables._read import Source, read_expecting
 from lpjax.data._tables._table import Column, Table, warn
-from lpjax.data._tables._totals import check_no_total_by_name, check_no_total_by_sum
+from lpjax.data._tables._totals import (
+    check_no_total_by_name,
+    check_no_total_by_sum,
+    rows_without_inputs,
+)
 
 Columns = Column | Sequence[Column]
 _IGNORE = "leave it out with data.ignore=[COLUMN] (ignore= in Python)"
@@ -77,26 +82,42 @@ def table(
     found = read_expecting(_names(label), path, decimal, header, encoding, sheet)
     if not (targets := _indices(found, label)):
         raise ValueError("label must name a column.")
-    found = _with_labels(found, targets)
+    found = _with_labels(found, targets, task)
     kinds = _inputs(found, columns, targets, _indices(found, ignore), _indices(found, categories))
     numeric = [index for index, kind in kinds.items() if kind in _NUMERIC]
     numbers = Numbers(found, [*numeric, *targets])
     values = {index: numbers.read(index, _STRAY) for index in numeric}
+    if (bare := rows_without_inputs(found, kinds, values)).any():
+        if bare.all():
+            raise ValueError(f"{found._path}: no row has both a label and inputs")
+        rows = found._name_rows(found._lines[bare].tolist())
+        warn(f"{found._path}, {rows}: a row without numbers to learn from is left out.")
+        found = numbers.table = found._without(bare)
+        values = {index: column[~bare] for index, column in values.items()}
+    orders = {shown_order(found, i) for i, kind in kinds.items() if kind == "date"}
+    if day_first is not None and not orders:
+        raise ValueError(f"{found._path}: no input holds dates, so day_first has no effect")
+    order = orders.pop() if len(orders := orders - {None}) == 1 else None
     check_no_total_by_name(found, values)
     check_no_total_by_sum(found, values)
     if len(kinds) > 1 and (counter := next((i for i in values if _counts(values[i])), -1)) >= 0:
         warn(f"{found._name(counter)!r} counts the rows. If it is no input, {_IGNORE}.")
     with _naming(found):
         labels = _read_labels(found, targets, numbers, task, match_case)
+        if labels.task == "values":
+            check_no_total_by_sum(found, dict(zip(targets, labels.values.T, strict=True)))
         parts = split(labels, validation_share, seed)
         learnt = [
             (ColumnEncoding("number", unit=numbers.units[i]), values.pop(i))
             if i in values
-            else learn(found, i, kind, parts[0], match_case, day_first)
+            else learn(found, i, kind, parts[0], match_case, day_first, order)
             for i, kind in kinds.items()
         ]
         names = tuple(map(found._name, kinds)) if found.names else ()
-        layout = {"columns": names, "positions": tuple(kinds), "table_width": found.width}
+        width = max(found.width, max(kinds) + 1)
+        layout = {"columns": names, "positions": tuple(kinds), "table_width": width}
+        # A point that was only found would silence the doubt about a later 1.200.
+        decimal = decimal or ("," if numbers.mark == "," else None)
         account = found._account(numbers.mark)
         found._release()
         dataset = fit_columns(learnt, labels, parts, standardize, decimal=decimal, **layout)
@@ -128,12 +149,22 @@ def _indices(table: Table, given: Columns) -> list[int]:
     return list(dict.fromkeys(index for item in given for index in _indices(table, item)))
 
 
-def _with_labels(table: Table, targets: list[int]) -> Table:
+def _label_kind(table: Table, index: int) -> str:
+    """Unless most labels are numbers, "none" and "-" are classes like any other word."""
+    kind = find_kind(table, index)
+    if kind in _NUMERIC and table._is_text(index) and table._matches(index, r"[^\d.,]").any():
+        counts, words = count_kinds(table, index), table._matches(index, "(?i)^(none|-)$").sum()
+        if 2 * (counts["number"] + counts["amount"]) <= counts.total() - counts["missing"] + words:
+            return "text"
+    return kind
+
+
+def _with_labels(table: Table, targets: list[int], task: str | None) -> Table:
     """`table` without the rows whose label is missing."""
     gaps = np.zeros(len(table), bool)
     for index in targets:
-        # Among words, "none" and "-" may be classes.
-        words = "|none|-|(?-i:na|NA)" * (find_kind(table, index) in _NUMERIC)
+        is_numeric = task == "values" or len(targets) > 1 or _label_kind(table, index) in _NUMERIC
+        words = ("|[+-]nan|(?-i:na|NA|NaT)" + "|none|-" * (task != "classes")) * is_numeric
         if table._is_text(index):
             gaps |= table._matches(index, f"(?i)^({_labels.MISSING.pattern}{words})$")
         else:
@@ -153,9 +184,16 @@ def _inputs(
     chosen = {*range(table.width)} - {*targets} if columns is None else {*_indices(table, columns)}
     if both := {*chosen, *coded} & {*targets}:
         raise ValueError(f"{table._name(min(both))!r} cannot be both an input and the label.")
+    for index in range(table.width, len(table._columns)) if columns is None else ():
+        if index in coded:
+            chosen.add(index)
+        elif index not in targets + ignored:
+            warn(f"The index {table._name(index)!r} is left out. To use it, name it in columns=.")
     kinds = {}
     for index in sorted(chosen - {*ignored}):
-        kind = "category" if index in coded + table._categorical else find_kind(table, index)
+        kind = "category" if index in coded else find_kind(table, index)
+        if index in table._categorical and kind not in ("text", "missing"):
+            kind = "category"
         has_name = bool(table.names and table.names[index])
         if columns is None and not has_name and kind == "missing":
             continue
@@ -194,15 +232,17 @@ def _read_labels(
         raise ValueError(f"classes need one label column, got {len(targets)}")
     if task == "values" or len(targets) > 1:
         return values()
-    kind = find_kind(table, index := targets[0])
+    kind = _label_kind(table, index := targets[0])
     if kind == "number" and not task and _labels.infer_task(values().values[:, 0]) == "values":
         return values()
     distinct, codes = table._distinct(index)
     if kind == "amount" and not task and len(distinct) > max(2, min(_labels.FEW, len(table) // 2)):
-        return values()
+        if len(distinct) == len(table) or len(distinct) > max(_labels.FEW, len(table) // 2):
+            return values()
+        warn(f"The labels' {len(distinct)} amounts are taken as classes; or {_labels.SAY_TASK}.")
     cells = distinct.to_pylist()
     # A stray word among numbers is a fault, unless the user says that these are classes.
-    if kind != "number" or not all(marks(cell) or is_missing(cell) for cell in cells):
+    if kind != "number" or not all(map(marks, cells)):
         return _labels.text_classes(
             cells, task, match_case, lambda row, problem: table._fault(row, index, problem), codes
         )

@@ -9,13 +9,13 @@ from numpy.typing import NDArray
 from lpjax.data._columns import ColumnEncoding
 from lpjax.data._labels import MISSING
 from lpjax.data._names import fold
-from lpjax.data._tables._cells import TRUTHS, is_missing, usual_kind
+from lpjax.data._tables._cells import TRUTHS, is_missing, kind_of, usual_kind
 from lpjax.data._tables._dates import read_dates
 from lpjax.data._tables._numbers import Numbers
 from lpjax.data._tables._table import Table, warn
 
 AS_CATEGORIES = "name it in data.categories=[COLUMN] (categories= in Python)"
-_SAMPLE, _FEW, _MOST_CATEGORIES = 100, 20, 100
+_SAMPLE, _COUNTED, _FEW, _MOST_CATEGORIES = 100, 1000, 20, 100
 Values = NDArray[np.float64]
 
 
@@ -24,13 +24,25 @@ def find_kind(table: Table, index: int) -> str:
     if not table._is_text(index):
         return "missing" if np.isnan(table._columns[index].to_numpy()).all() else "number"
     count = min(len(table), _SAMPLE if table.width < 1000 else 10)
-    kind = usual_kind(table._cell(i * len(table) // count, index) for i in range(count))
-    if kind in ("missing", "boolean"):
-        cells = table._distinct(index)[0][: 10 * _SAMPLE].to_pylist()
-        kind = usual_kind(cells)
-        if kind == "boolean" and not all(c.lower() in TRUTHS or is_missing(c) for c in cells):
-            return "text"  # Such as yes, no and maybe.
-    return kind
+    sample = (table._cell(i * len(table) // count, index) for i in range(count))
+    kinds = {*map(kind_of, sample)} - {"missing"}
+    if kinds in ({"number"}, {"amount"}, {"date"}):  # Reading them checks every cell.
+        return kinds.pop()
+    kind = usual_kind(counts := count_kinds(table, index))
+    is_mixed = counts["boolean"] + counts["missing"] < counts.total()  # As yes, no and maybe.
+    return "text" if kind == "boolean" and is_mixed else kind
+
+
+def count_kinds(table: Table, index: int) -> Counter[str]:
+    """The number of cells of each kind. Beyond the commonest cells, it is estimated."""
+    cells, codes = table._distinct(index)
+    order = np.argsort(-(counts := np.bincount(codes)), kind="stable")
+    rare, step = order[_COUNTED:], 1 + len(order) // (2 * _COUNTED)
+    counts[rare] *= step
+    kinds = Counter[str]()
+    for code in (*order[:_COUNTED], *np.random.default_rng(0).permutation(rare)[::step]):
+        kinds[kind_of(cells[code].as_py())] += int(counts[code])
+    return kinds
 
 
 def why_no_input(table: Table, index: int, kind: str) -> str | None:
@@ -59,8 +71,14 @@ def learn(
     train: NDArray[np.intp],
     match_case: bool,
     day_first: bool | None,
+    usual_order: bool | None,
 ) -> tuple[ColumnEncoding, Values]:
     """The encoding that the rows `train` give a column of text, and its values in all rows."""
+    if kind == "text" and (numbers := (n := count_kinds(table, index))["number"] + n["amount"]):
+        warn(
+            f"{table._name(index)!r} is read as categories, though {numbers} of its {len(table)} "
+            f"cells are numbers. Write all of them as numbers, or {AS_CATEGORIES}."
+        )
     if kind in ("text", "category"):
         keys, cells, codes = _keys(table, index, match_case)
         counts = np.bincount(codes[train], minlength=len(keys))
@@ -74,7 +92,7 @@ def learn(
         column = ColumnEncoding("category", categories=categories, match_case=match_case)
         return column, _numbered(kept, keys)[codes]
     if kind == "date":
-        values, order = read_dates(table, index, day_first)
+        values, order = read_dates(table, index, day_first, usual_order)
         return ColumnEncoding(
             "date", day_first=order, has_time=bool((values % 1 > 0).any())
         ), values
@@ -142,6 +160,8 @@ def _keys(table: Table, index: int, match_case: bool) -> tuple[list[str], list[s
 def _key(cell: str, match_case: bool) -> str:
     """What tells categories apart. pandas writes 7 as 7.0 in a column with gaps."""
     cell = re.sub(r"^(-?\d+)\.0$", r"\1", " ".join(cell.split()))
+    if re.fullmatch(r"-?\d(\.\d+)?e\+1\d", cell):  # A long whole number, as a float.
+        cell = f"{float(cell):.0f}"
     return "" if MISSING.fullmatch(cell) else cell if match_case else fold(cell)
 
 

@@ -12,7 +12,7 @@ from lpjax.data._encoding import Encoding
 from lpjax.data._tables._features import read
 from lpjax.data._tables._numbers import Numbers
 from lpjax.data._tables._read import Source, read_expecting
-from lpjax.data._tables._table import Table
+from lpjax.data._tables._table import Table, warn
 from lpjax.data._tables._totals import check_no_total_by_name
 
 Names = Sequence[Sequence[str]]  # For each input, the names that its column may have, best first.
@@ -24,11 +24,16 @@ def read_features(
     """Unscaled examples, and the line that says how their table was read."""
     names = aliases or [[name] for name in of.columns]
     if isinstance(source, np.ndarray):
-        table = read_expecting((), _by_position(source))
+        table = read_expecting((), _by_position(source), **reading)
         table.names, table._path = None, "the array"
     else:
         table = read_expecting([own[0] for own in names], source, **reading)
     columns = of.column_encodings or [ColumnEncoding("number")] * math.prod(of.input_shape)
+    if day_first is not None and not any(column.kind == "date" for column in columns):
+        raise ValueError("no input holds dates, so day_first has no effect")
+    if table._hollow:
+        rows = table._name_rows(table._hollow)
+        warn(f"{table._path}, {rows}: a row of empty cells gets no output, so later ones move up.")
     found = dict(zip(_positions(table, of, names, len(columns)), columns, strict=True))
     numeric = [index for index, column in found.items() if column.kind == "number"]
     numbers = Numbers(table, numeric, of.decimal)
@@ -41,8 +46,6 @@ def read_features(
 def _by_position(rows: NDArray[Any]) -> dict[str, Any]:
     if rows.ndim != 2:
         raise ValueError(f"expected a row for each example, got the shape {rows.shape}")
-    if rows.dtype == object:
-        rows = np.where(np.equal(rows, np.array(None)), "", rows).astype(str)
     return {str(index): column for index, column in enumerate(rows.T)}
 
 

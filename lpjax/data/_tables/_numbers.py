@@ -30,17 +30,19 @@ class Numbers:
     """
 
     def __init__(self, table: Table, indices: Sequence[int], usual: str | None = None) -> None:
-        self._table, self._indices, self.units = table, indices, dict[int, str]()
+        self.table, self._indices, self.units = table, indices, dict[int, str]()
         # A shown mark settles the cells that have it. A given one makes thousands of the other.
         shown = self._shown(indices)
         self._is_given = bool(table._decimal or (shown and shown == usual))
-        self.mark = table._decimal or shown or (usual if usual != table._delimiter else None)
-        self._is_sure = bool(self.mark) or table._delimiter in (",", None)
+        usual = usual if usual != table._delimiter else None
+        self.mark = table._decimal or shown or usual
+        self._is_known = self.mark is not None and self.mark in (table._decimal, usual)
+        self._is_sure = bool(self.mark) or table._delimiter == ","
         self.mark = self.mark or ("." if self._is_sure else self._mark_of_other_columns())
 
     def read(self, index: int, advice: str = "") -> NDArray[np.float64]:
         """The values of a column, with NaN for those that are missing."""
-        table, cells = self._table, self._table._columns[index]
+        table, cells = self.table, self.table._columns[index]
         self.units[index] = ""
         if not table._is_text(index):
             values = cells.cast(pa.float64(), safe=False).to_numpy()
@@ -49,13 +51,15 @@ class Numbers:
                 self._check_no_thousands(index)
             values = self._quickly(index) if self.mark else None
             values = self._one_by_one(index, advice) if values is None else values
+            if not self._is_known:
+                self._check_own_mark(index)
         if (infinite := np.isinf(values)).any():
             raise table._cell_fault(int(infinite.argmax()), index, "is infinite or too large")
         return values / 100 if self.units[index] == "%" else values
 
     def _quickly(self, index: int) -> NDArray[np.float64] | None:
         """The values, if all are written alike and in a common way."""
-        cells, mark = self._table._columns[index], self.mark or "."
+        cells, mark = self.table._columns[index], self.mark or "."
         if mark == ".":
             with contextlib.suppress(pa.ArrowInvalid):  # A cast that fails is slow, so by parts.
                 return pa.chunked_array(part.cast(pa.float64()) for part in cells.chunks).to_numpy()
@@ -78,7 +82,7 @@ class Numbers:
         return None
 
     def _one_by_one(self, index: int, advice: str) -> NDArray[np.float64]:
-        cells, codes = self._table._distinct(index)
+        cells, codes = self.table._distinct(index)
         amounts = [("", "") if is_missing(c) else split_unit(c) for c in cells.to_pylist()]
         column_unit = next((unit for numeral, unit in amounts if unit and marks(numeral)), "")
         values, mark = np.full(len(cells), math.nan), self.mark
@@ -101,13 +105,14 @@ class Numbers:
             else:
                 values[code] = to_number(numeral, mark or fitting[0])
                 continue
-            raise self._table._cell_fault(int((codes == code).argmax()), index, problem)
+            raise self.table._cell_fault(int((codes == code).argmax()), index, problem)
         self.units[index] = column_unit
         return values[codes]
 
     def _has_groups(self, unit: str) -> bool:
         """Whether the mark that is not the decimal one sets off thousands, as in $1,234."""
-        return (self.mark == "." and unit.endswith((*"$£¥₹",))) or self._shows_groups
+        is_usual = unit not in ("", "%") if self.mark == "," else unit.endswith((*"$£¥₹",))
+        return is_usual or self._shows_groups
 
     @cached_property
     def _shows_groups(self) -> bool:
@@ -116,8 +121,8 @@ class Numbers:
 
     def _numerals(self, indices: Sequence[int], signs: str) -> Iterator[str]:
         """The numerals that have one of `signs`, found only as far as they are asked for."""
-        for index in filter(self._table._is_text, indices):
-            for part in self._table._columns[index].chunks:
+        for index in filter(self.table._is_text, indices):
+            for part in self.table._columns[index].chunks:
                 if any(holds(pa.chunked_array([part]), sign) for sign in signs):
                     for start in range(0, len(part), 1000):
                         cells = part[start : start + 1000].unique().to_pylist()
@@ -129,7 +134,7 @@ class Numbers:
 
     def _mark_of_other_columns(self) -> str | None:
         """They may hold versions or lists, so their mark leaves "950, 1.200" in doubt."""
-        table = self._table
+        table = self.table
         others = {*range(table.width)} - {*self._indices}
         shown = {index: sign for index in others if (sign := self._shown([index]))}
         kinds = ({*map(kind_of, table._columns[index][:100].to_pylist())} for index in shown)
@@ -138,13 +143,22 @@ class Numbers:
         # Semicolons and decimal commas suggest a country that writes 1.234 for a whole number.
         return None if table._delimiter == ";" or "," in signs else "."
 
+    def _check_own_mark(self, index: int) -> None:
+        """Money seldom has three decimals, and a workbook's text need not follow its numbers."""
+        table, mark = self.table, self.mark or "."
+        is_money = self.units[index] not in ("", "%")
+        if index in table._unclear or (is_money and not self._shown([index])):
+            rows = table._matches(index, rf"(^|\D)[1-9]\d?\d?[{mark}]\d{{3}}(\D|$)")
+            if rows.any():
+                raise table._cell_fault(int(rows.argmax()), index, _UNCLEAR)
+
     def _check_no_thousands(self, index: int) -> None:
         """Raise for a column such as 950, 1.200, 870.
 
         A program that writes "95" would write 1.2 without zeros at its end. Without such zeros, the
         doubt is real where "1.234" would be under a hundredth of a whole number in its column.
         """
-        mark, table = self.mark or ".", self._table
+        mark, table = self.mark or ".", self.table
         if not holds(table._columns[index], mark):
             return
         numerals = [split_unit(cell)[0] for cell in table._distinct(index)[0].to_pylist()]

@@ -70,6 +70,7 @@ def read_expecting(
         return copy.copy(source)
     is_file = isinstance(source, str | os.PathLike)
     path = os.path.expanduser(source) if is_file else f"the {type(source).__name__}"
+    idle = {"sheet": sheet, "header": header, "encoding": encoding}
     with open(path, "rb") if is_file else io.BytesIO() as file:
         try:
             if not is_file:
@@ -78,17 +79,21 @@ def read_expecting(
                 table = from_columnar(content, path)
             elif content.startswith(_ZIP):
                 _checked(zipfile.ZipFile(io.BytesIO(content)))
-                title, content = read_sheet(content, sheet, decimal, path)
+                title, content, unclear = read_sheet(content, sheet, decimal, path)
                 content = _utf8(content, None, path)
                 table = parse(content, f"{path}, sheet {title!r}", header, names, ",")
+                table._unclear, idle = unclear, {"encoding": encoding}
             else:
                 table = parse(_utf8(content, encoding, path), path, header, names)
+                idle = {"sheet": sheet}
         except (ValueError, pa.ArrowException) as error:
             raise ValueError(f"cannot read {path}: {error}") from None
         except _DAMAGE as error:
             raise ValueError(f"cannot read {path}: damaged data ({error})") from None
-    if sheet is not None and table._path == path:
-        raise ValueError(f"{path} is not a workbook, so it has no sheet {sheet!r}")
+    if not any(map(table._is_text, range(len(table._columns)))):
+        idle["decimal"] = decimal
+    if given := [f"{key}={value!r}" for key, value in idle.items() if value is not None]:
+        raise ValueError(f"{given[0]} has no effect on {path}, whose format has no such choice")
     table._decimal = decimal
     return table
 

@@ -26,7 +26,8 @@ class Table:
 
     Attributes:
         names: the header's cells, or None if there is no header.
-        width: the number of columns.
+        width: the number of columns. A DataFrame's named index does not count, and has no
+            position. It comes last in `names`, and is found by its name.
     """
 
     def __init__(
@@ -43,7 +44,9 @@ class Table:
         self._header_line, self._delimiter = header_line, delimiter
         self._decimal: str | None = None
         self._skipped: list[int] = []
-        self._categorical: list[int] = []  # Columns of numbers that a DataFrame calls categories.
+        self._categorical: list[int] = []  # Columns that a DataFrame calls categories.
+        self._unclear: list[int] = []  # A workbook's columns with text such as "1.200".
+        self._hollow: list[int] = []  # Skipped lines among the rows that have cells, all empty.
         self._coded: dict[int, tuple[Any, NDArray[np.int32]]] = {}
         self.names = None if names is None else tuple(names)
         self.width = len(columns)
@@ -115,7 +118,9 @@ class Table:
         return self._coded[index]
 
     def _matches(self, index: int, pattern: str) -> NDArray[np.bool_]:
-        cells, codes = self._distinct(index)
+        if index not in self._coded:
+            return np.asarray(pc.match_substring_regex(self._text(index), pattern))
+        cells, codes = self._coded[index]
         return np.asarray(pc.match_substring_regex(cells, pattern))[codes]
 
     def _complete(self, index: int, values: NDArray[np.float64]) -> NDArray[np.float64]:

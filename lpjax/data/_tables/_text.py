@@ -26,6 +26,7 @@ def parse(
     content: bytes, path: str, has_header: bool | None, names: Sequence[str], delimiter: str = ""
 ) -> Table:
     """Read UTF-8 whose lines end in LF. `names` are some that a header would have."""
+    is_sheet = bool(delimiter)
     parts = np.array_split(np.frombuffer(content, np.uint8), 1 + len(content) // 2**18)
     line_count = sum(int(np.count_nonzero(part == 10)) for part in parts) + (content[-1:] != b"\n")
     check_table_size(line_count)
@@ -64,6 +65,8 @@ def parse(
     table = Table(path, cells, columns, lines, header.line if header else 0, delimiter)
     table = table._without(table._empty_rows())
     table._skipped = [line for line in table._skipped if line < table._lines[-1]]
+    texts = content.split(b"\n") if table._skipped else []
+    table._hollow = [line for line in table._skipped if is_sheet or texts[line - 1].strip(b" ")]
     table._skipped += [line for line in above if line != table._header_line]
     if any(holds(columns[0], sign) for sign in "#%/"):
         _warn_if_commented_out(table)
