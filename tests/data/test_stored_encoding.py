@@ -9,6 +9,7 @@ import pytest
 
 from lpjax import data
 from lpjax.data import Encoding
+from lpjax.training._feed import Data
 from lpjax.training._storage._fingerprint import check_fingerprint, fingerprint
 
 HERE = Path(__file__).parent
@@ -28,7 +29,7 @@ def test_version_1_opens_whole():
 def test_a_table_gives_the_examples_that_a_checkpoint_of_version_1_noted(case, tmp_path):
     (path := tmp_path / "t.csv").write_text(case["text"], "utf-8")
     with warnings.catch_warnings(action="ignore"):
-        notes = fingerprint(data.table(path, **case["options"]))
+        notes = fingerprint(Data.of(data.table(path, **case["options"]), None, None, 0))
     with warnings.catch_warnings(action="error"):  # Another split or value gives a warning.
         check_fingerprint(case["notes"], notes)
     for key in "positions", "table_width", "lowest", "highest":

@@ -51,9 +51,9 @@ def test_thousands_in_money_or_in_a_workbooks_text_are_asked_about(save, form, c
     with pytest.raises(ValueError, match=r"'1\.200.*decimals or thousands"):
         learnt(save(labelled(a=cells, b=[0.5, 1.5]), form))
     source = save(labelled(a=cells), form)
-    assert [learnt(source, decimal=mark).encode(source)[1, 0] for mark in ",."] == pytest.approx(
-        [1200, 1.2]
-    )
+    for mark, value in (",", 1200), (".", 1.2):
+        inputs = learnt(source, decimal=mark).encode(source, decimal=mark)
+        assert inputs[1, 0] == pytest.approx(value)
 
 
 def test_money_may_show_its_own_mark_and_a_comma_is_stored():
@@ -65,7 +65,7 @@ def test_money_may_show_its_own_mark_and_a_comma_is_stored():
 
 
 def test_a_known_order_of_dates_beats_the_points():
-    encoding = learnt(labelled(a=["01.31.2024", "03.15.2024"]), day_first=False)
+    encoding = learnt(labelled(a=["01.31.2024", "12.15.2024"]), day_first=False)
     assert day(encoding, a="01.02.2024") == "2024-01-02"
     assert day(encoding, a="5 Sept 2024") == "2024-09-05"
     encoding = learnt(labelled(a=["01.02.2024", "03.04.2024"], b=["01.31.2024", "03.15.2024"]))

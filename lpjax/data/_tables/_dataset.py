@@ -33,6 +33,7 @@ Columns = Column | Sequence[Column]
 _IGNORE = "leave it out with data.ignore=[COLUMN] (ignore= in Python)"
 _STRAY = f"; correct it, or for categories {AS_CATEGORIES}, or {_IGNORE}"
 _NUMERIC = "number", "amount"
+_PLAIN = r"^-?[\d.,]+(e[+-]?\d+)?$"
 
 
 def table(
@@ -152,7 +153,7 @@ def _indices(table: Table, given: Columns) -> list[int]:
 def _label_kind(table: Table, index: int) -> str:
     """Unless most labels are numbers, "none" and "-" are classes like any other word."""
     kind = find_kind(table, index)
-    if kind in _NUMERIC and table._is_text(index) and table._matches(index, r"[^\d.,]").any():
+    if kind in _NUMERIC and table._is_text(index) and not table._matches(index, _PLAIN).all():
         counts, words = count_kinds(table, index), table._matches(index, "(?i)^(none|-)$").sum()
         if 2 * (counts["number"] + counts["amount"]) <= counts.total() - counts["missing"] + words:
             return "text"

@@ -53,9 +53,8 @@ class Top:
         self.rows, self.length = rows, usual_length(rows)
         self.full = [row for row in rows if len(row.cells) == self.length]
         columns = list(zip(*(row.cells for row in self.full[len(self.full) // 2 :]), strict=True))
-        self.used = {
-            i: usual_kind(Counter(map(kind_of, c))) for i, c in enumerate(columns) if any(c)
-        }
+        counts = {i: Counter(map(kind_of, cells)) for i, cells in enumerate(columns) if any(cells)}
+        self.used = {i: usual_kind(kinds) for i, kinds in counts.items()}
         kinds = {i: kind for i, kind in self.used.items() if kind not in ("text", "missing")}
         self.kinds = {i: kind for i, kind in kinds.items() if kind == "number"} or kinds
         first = next(filter(self._is_complete, self.full), rows[-1])

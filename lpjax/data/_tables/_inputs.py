@@ -31,7 +31,7 @@ def read_features(
     columns = of.column_encodings or [ColumnEncoding("number")] * math.prod(of.input_shape)
     if day_first is not None and not any(column.kind == "date" for column in columns):
         raise ValueError("no input holds dates, so day_first has no effect")
-    if table._hollow:
+    if table._hollow and of.column_encodings:  # Only these fill gaps, so it may be an example.
         rows = table._name_rows(table._hollow)
         warn(f"{table._path}, {rows}: a row of empty cells gets no output, so later ones move up.")
     found = dict(zip(_positions(table, of, names, len(columns)), columns, strict=True))

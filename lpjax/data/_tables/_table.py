@@ -118,9 +118,9 @@ class Table:
         return self._coded[index]
 
     def _matches(self, index: int, pattern: str) -> NDArray[np.bool_]:
-        if index not in self._coded:
-            return np.asarray(pc.match_substring_regex(self._text(index), pattern))
-        cells, codes = self._coded[index]
+        if index not in self._coded and len(self._columns[index][:1000].unique()) > 900:
+            return np.asarray(pc.match_substring_regex(self._text(index), pattern))  # Few recur.
+        cells, codes = self._distinct(index)
         return np.asarray(pc.match_substring_regex(cells, pattern))[codes]
 
     def _complete(self, index: int, values: NDArray[np.float64]) -> NDArray[np.float64]:

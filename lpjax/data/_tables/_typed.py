@@ -147,11 +147,8 @@ def read_sheet(
                     "in a spreadsheet program and save it"
                 )
             for values in sheet.iter_rows(values_only=True):
-                row = {
-                    i: text
-                    for i, v in enumerate(values)
-                    if v is not None and (text := _spelt(v, decimal or "."))
-                }
+                row = {i: _spelt(x, decimal or ".") for i, x in enumerate(values) if x is not None}
+                row = {i: text for i, text in row.items() if text}
                 for i, text in row.items():
                     if "." in text and isinstance(values[i], str):
                         shown[i].add(marks(split_unit(text)[0]))
