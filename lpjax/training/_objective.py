@@ -16,7 +16,7 @@ from lpjax import layers
 from lpjax.solvers import Auto, Gradient, Serial, Solver
 from lpjax.solvers.internal import warm_value, watched_gradient
 from lpjax.training._modules._base import Module
-from lpjax.training._placement import Placement
+from lpjax.training._placement import DATA_AXIS, Placement
 from lpjax.training._scoring import score
 from lpjax.training._stacks import Stacks, leaf_name
 from lpjax.training._state import State
@@ -160,11 +160,13 @@ def _check_effects(recipe: Recipe, used: list[tuple[Solver, Solver]], gradient: 
             x == wanted or (type(x) is type(wanted) and not isinstance(recipe.model, Module))
             for x in (pair[n] for pair in used)
         )
-        # The two plain solvers ask for nothing that needs a solve, and their mesh splits the batch.
+        # The two plain solvers ask for nothing that needs a solve, unless it is to split layers.
         place: dict[str, Any] = {"mesh": wanted.mesh, "axis": wanted.axis}
         is_kept_anyway = wanted == Auto(**place) or (
             wanted == Serial(**place) and all(isinstance(pair[n], Serial) for pair in used)
         )
+        if wanted.mesh is not None and wanted.axis != DATA_AXIS:
+            is_kept_anyway &= wanted.mesh.shape[wanted.axis] == 1
         if not (is_taken or is_kept_anyway):
             raise ValueError(
                 f"{name}={type(wanted).__name__}(...) has no effect, because "

@@ -107,6 +107,7 @@ def test_a_solve_inside_a_module_takes_the_solver_of_the_run():
         ({"solver": MGRIT()}, r"solver=MGRIT.* makes no solve"),
         ({"adjoint": MGRIT()}, r"adjoint=MGRIT.* makes no solve"),
         ({"solver": Serial(recompute=True)}, "makes no solve"),
+        ({"solver": lpjax.Auto(layer_mesh(2))}, "makes no solve"),
         ({"warm_start": True}, "warm_start has no effect"),
         ({"time_derivative": 1.0}, "time_derivative has no effect"),
     ],

@@ -161,14 +161,16 @@ def _rivals(problem: Problem, rtol: float | None) -> Iterator[str]:
         yield f"A pipeline cannot split the batch: {problem.coupling or 'it holds one example'}."
     if cost.gains_by_splitting(workload):
         yield "The recurrence is too short or too wide for chunks or Newton's method to pay."
+    elif workload.is_recurrence:
+        yield "Chunks would not pay: the steps are too few, too large, or fast as they are."
     best = best_cycles(workload, rtol)
     if math.isinf(best.share):
         yield "No cycles converge on a state in half precision, unless they are given an rtol."
         return
     yield (
-        f"The best cycles, {_describe(best.solver)}, would take {best.share:.2f} of the "
-        f"serial sweep's time for the {best.cycles} expected (modelled). They are chosen up "
-        f"to {STAKE:.2f}, which is all that is lost if they fail to converge."
+        f"{_describe(best.solver)} would take {best.share:.2f} times as long as the serial sweep, "
+        f"for the {best.cycles} cycles expected (modelled). Auto takes it only below {STAKE:.2f}, "
+        "so that little is lost if the cycles fail."
     )
 
 

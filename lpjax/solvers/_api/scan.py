@@ -42,6 +42,7 @@ def scan(
     *,
     solver: Solver = AUTO,
     adjoint: Solver | None = None,
+    _split_transpose: bool = False,  # This hint to `lax.scan` changes no value.
 ) -> tuple[PyTree, PyTree]:
     """`jax.lax.scan`, with the same arguments, values and derivatives. It returns `(carry, ys)`.
 

@@ -28,8 +28,8 @@ class Solution:
         residuals: the residual after each iteration, and NaN past the last.
         residual: the residual that the iteration ended with, which is that of the first guess
             if it needed none; 0 for a serial solve.
-        converged: whether the iteration met its tolerance by itself. If not, the result is still
-            exact unless the solver has `on_failure="ignore"`.
+        converged: whether the iteration met its tolerance by itself; True if there was none. If
+            not, the result is still exact unless the solver has `on_failure="ignore"`.
         status: a `Status`, as an integer array: how the solve ended, and why it was serial if it
             was. `reason` says that in words.
     """

@@ -60,7 +60,8 @@ def check_mesh(mesh: Any, axis: Any) -> None:
     if axis not in mesh.axis_names:
         raise ValueError(
             f"axis={axis!r} is not an axis of the mesh, whose axes are {mesh.axis_names}. Set "
-            "axis= to the one that should hold the layers."
+            "axis= to the one that should hold the layers. To split only the batch, give the mesh "
+            f"an axis {axis!r} of size 1."
         )
 
 
@@ -74,5 +75,5 @@ def check_signature(step: Any, name: str = "step") -> None:
     except TypeError as error:
         raise TypeError(
             f"{name} must be a function step(p, u, dt) of a layer's weights, the state and the "
-            f"step size, in that order: {error}."
+            f"step size, in that order: {error}. For the body of a scan, use scan or explain_scan."
         ) from None

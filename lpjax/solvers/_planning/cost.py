@@ -106,6 +106,8 @@ def gains_by_splitting(workload: Workload) -> bool:
         # XLA compiles a loop around a tiny body into one kernel, which nothing here can beat.
         fits = workload.calls_library or workload.traffic > TINY_TRAFFIC
         fits &= workload.traffic <= _MOST_TRAFFIC_TO_SPLIT
+        # A split would store what XLA otherwise keeps in registers, and has no product to enlarge.
+        fits &= not workload.is_elementwise or workload.devices > 1
     else:
         fits = mostly_waits(workload)
     is_long = workload.depth >= _FEWEST_STEPS_TO_SPLIT
@@ -118,9 +120,8 @@ def is_best_left_to_xla(workload: Workload) -> bool:
     Our adjoint recomputes values that that of `lax.scan` stores. Here that can take it past the
     edge while the scan's stays within, which makes it ten times slower.
     """
-    is_at_edge = (
-        _SURELY_ONE_KERNEL < workload.traffic <= TINY_TRAFFIC and not workload.calls_library
-    )
+    most = _MOST_TRAFFIC_TO_SPLIT if workload.is_elementwise else TINY_TRAFFIC
+    is_at_edge = _SURELY_ONE_KERNEL < workload.traffic <= most and not workload.calls_library
     is_long = workload.depth >= _FEWEST_STEPS_TO_SPLIT
     return workload.platform == "cpu" and workload.is_recurrence and is_long and is_at_edge
 

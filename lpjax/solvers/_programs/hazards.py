@@ -126,7 +126,8 @@ def _is_unbounded(equation: core.JaxprEqn) -> bool:
     def is_bound(condition: Any) -> bool:
         if sides := made_by(condition, "lt", "le"):
             return counts_up(sides[0]) and constant(sides[1]) is not None
-        return any(map(is_bound, made_by(condition, "and")))
+        # A comparison of weakly typed values is converted before it is combined.
+        return any(map(is_bound, made_by(condition, "and", "convert_element_type")))
 
     return not is_bound(test.outvars[0])
 

@@ -18,6 +18,9 @@ _SIMPLE = names(
     """cond conv_general_dilated custom_jvp_call custom_vjp_call dot_general eq ge gt jit le lt ne
     platform_index reduce_max reduce_sum"""
 ).union(CHEAP, _SMOOTH)
+_ELEMENTWISE = names(
+    "cos custom_jvp_call eq erf expm1 ge gt jit le log log1p lt ne pow reduce_sum sin"
+).union(CHEAP, _SMOOTH)
 _LIBRARY_CALLS = names("cholesky eigh fft lu qr sort svd triangular_solve")
 _LONGEST_SIMPLE_STEP = 16  # operations that are not cheap
 _INDEXING = names("dynamic_slice dynamic_update_slice gather scatter scatter-add")
@@ -46,6 +49,7 @@ class Workload:
     batchable: bool = False  # many steps at once cost no more than one after another
     device_kind: str = ""
     has_jacobian: bool = True  # in forward mode
+    is_elementwise: bool = False  # but for sums, so that XLA fuses most of it
 
     @property
     def width(self) -> float:
@@ -80,6 +84,7 @@ class Workload:
             own_matrix_bytes=_own_matrix_bytes(body.written_out),
             traffic=traffic(body.written_out.jaxpr, [*body.inputs.state, *body.inputs.xs]),
             calls_library=not _LIBRARY_CALLS.isdisjoint(used),
+            is_elementwise=set(used) <= _ELEMENTWISE,
             has_jacobian="custom_vjp_call" not in used,
             batchable=body.hazards.batchable
             and not body.hazards.needs_true_states

@@ -134,7 +134,7 @@ def test_whatever_is_chosen_is_described(method, name, monkeypatch):
     monkeypatch.setattr(auto, "choose", lambda *_: method)
     text = AUTO.explain(tanh_step, *resnet(64))
     assert text.startswith(f"Auto chooses {name}.\n") and "After at most 5," in text
-    assert "probe" not in text and "best cycles" not in text
+    assert "probe" not in text and "cycles expected" not in text
 
 
 def test_an_obstacle_is_given_as_the_reason():
@@ -143,7 +143,7 @@ def test_an_obstacle_is_given_as_the_reason():
 
     text = AUTO.explain(step, *resnet(2**16), target="h100")
     assert text.startswith("Auto chooses Serial.") and text.endswith(lpjax.Status.CALLBACK.reason)
-    assert "best cycles" not in text
+    assert "cycles expected" not in text
 
 
 def test_uneven_steps_and_scans_need_the_cycles_of_the_same_network():

@@ -147,6 +147,30 @@ def test_a_network_with_its_own_weights_in_each_layer_is_no_recurrence():
     assert "keeps one state in 4" in text and "sequential work" not in text
 
 
+@pytest.mark.parametrize("width", [32, 128])
+def test_an_elementwise_recurrence_is_not_split(width):
+    def drift(u, noise):
+        return u + (u - u**3) / 20 + noise, u
+
+    noise = jax.ShapeDtypeStruct((8192, width), "float32")
+    assert "chooses lax.scan" in lpjax.Auto().explain_scan(
+        drift, jnp.zeros(width, "float32"), noise
+    )
+
+
+def test_a_loop_that_counts_from_a_python_zero_may_run_on_a_guess():
+    def body(u, x):
+        def is_large(c):
+            return (c[1] < 20) & (abs(c[0]).max() > 1)
+
+        return jax.lax.while_loop(is_large, lambda c: (c[0] / 2, c[1] + 1), (u / 2 + x, 0))[0], None
+
+    _, report = lpjax.scan_with_report(
+        body, jnp.zeros(2), jnp.ones((512, 2)), solver=lpjax.Chunks(4)
+    )
+    assert report.status == lpjax.Status.CONVERGED
+
+
 @pytest.mark.parametrize(("states", "is_left"), [(1, False), (3, True), (16, False)])
 def test_a_recurrence_at_the_edge_of_one_kernel_is_left_to_the_scan(states, is_left):
     def gradient(scan):

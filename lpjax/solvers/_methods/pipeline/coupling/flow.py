@@ -99,7 +99,8 @@ class _Flow:
         nested = [e for inner in core.jaxprs_in_params(equation.params) for e in equations(inner)]
         mixers = [e for e in (equation, *nested) if not self.axis.is_left_alone(e)]
         if mixers:
-            return f"the step or its VJP may mix the examples, in {mixers[0].primitive.name!r}"
+            name = mixers[0].primitive.name
+            return f"the step or its VJP may mix the examples, in {name!r}, as batch norm does"
         if is_per_example and not all(self.axis.is_in_any([x]) for x in linear):
             return "a backward rule in the step may mix the examples, through a sum over them"
         return None
