@@ -45,7 +45,7 @@ def bounded_while(
     NaN.
 
     Forward mode runs the loop a second time. It and second derivatives need forward mode of `body`,
-    which rules out a `jax.custom_vjp` there and, under `jit`, an ordered callback. Inside a
+    which rules out a custom VJP there and, under `jit`, an ordered callback. Inside a
     `lax.scan`, the gradient of a gradient fails if only the outer one varies the loop's inputs; use
     forward mode for the outer one.
     """

@@ -70,7 +70,7 @@ def metrics(folder, *arguments):
 def test_char_rnn_iterates_and_has_the_serial_losses(tmp_path):
     path = tmp_path / "text.txt"
     path.write_text("".join(np.random.default_rng(0).choice(list("abc d"), 90_000)))
-    common = "experiment=char_rnn", f"data.path={path}", "model.width=4"
+    common = "experiment=char_rnn", f"data.path={path}", "model.width=4", "data.context=4096"
     exact = metrics(tmp_path / "serial", *common, "solver=serial")
     for name, solver in ("auto", []), ("chunks", ["solver=chunks"]), ("newton", ["solver=newton"]):
         rows = metrics(tmp_path / name, *common, *solver)

@@ -87,7 +87,7 @@ class TestOnAnAccelerator:
         [
             (lambda: resnet(2500), False),
             (lambda: resnet(16388, 16, 16), True),  # A CPU keeps only one of its states in four.
-            (lambda: rnn(9001), True),
+            (lambda: rnn(9001, 8), True),  # A CPU would leave a narrower one to `lax.scan`.
             (lambda: rnn(4100, 64), False),
         ],
         ids=["Newton", "MGRIT", "Newton on intervals", "Chunks"],
