@@ -162,20 +162,24 @@ class Data:
     @property
     def classes(self) -> int:
         """The fewest outputs that can predict every label, as far as that is known."""
-        tables = [x for x in (self.train.examples, self.validation) if isinstance(x, Table)]
-        if isinstance(first := tables[0], Examples) and first.task != "values":
-            return max(int(x.labels.max()) + 1 for x in tables)  # A memmap may be of floats.
-        labelled = [(x.labels, getattr(x, "mask", None)) for x in tables]
-        numbers = [
-            labels if mask is None else labels[np.asarray(mask, bool)]
-            for labels, mask in labelled
-            if getattr(labels, "dtype", np.dtype(float)).kind in "iu"
-            and (mask is None or np.shape(mask) == labels.shape)
-        ]
-        return max((int(x.max(initial=0)) + 1 for x in numbers), default=0)
+        return max(_classes_in(self.train.examples), _classes_in(self.validation))
 
     def validation_batches(self) -> Iterator[Table]:
         return once_through(self.validation, BATCH_SIZE)
+
+
+def _classes_in(table: Any) -> int:
+    if isinstance(table, Examples):
+        return 0 if table.task == "values" else int(table.labels.max()) + 1
+    if (
+        not isinstance(table, Rows)
+        or getattr(table.labels, "dtype", np.dtype(float)).kind not in "iu"
+    ):
+        return 0
+    if table.mask is not None and np.shape(table.mask) != table.labels.shape:
+        return 0
+    counts = True if table.mask is None else np.asarray(table.mask, bool)
+    return int(np.max(np.asarray(table.labels), where=counts, initial=0)) + 1
 
 
 def once_through(examples: Any, batch_size: int) -> Iterator[Table]:

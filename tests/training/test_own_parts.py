@@ -13,6 +13,7 @@ import optax
 import pytest
 
 import lpjax
+from lpjax.data import Dataset, Examples
 from lpjax.training import EarlyStopping, KeepBest, Run, evaluate, load_params, train
 
 RNG = np.random.default_rng(0)
@@ -74,6 +75,13 @@ def test_a_mask_leaves_padding_out_of_the_loss_the_gradient_and_the_means():
     score = evaluate(Scale(), np.ones(3), padded, batch_size=1, metrics={"right": right})
     assert score == pytest.approx(plain.history[0][2:4])
     assert score.metrics["right"] == pytest.approx(score.accuracy)
+
+
+def test_padding_in_the_validation_data_needs_no_output():
+    examples = Examples(X, np.arange(8) % 3)
+    padded = X, np.array([0, 1, 2, 0, 1, 2, 99, 99]), np.arange(8) < 6
+    (record,) = fit(Dataset(examples, examples, 3), optax.sgd(0.0), validation=padded).history
+    assert record.validation_accuracy == np.mean(X[:6].argmax(1) == padded[1][:6])
 
 
 def numbered(start=0):

@@ -117,7 +117,7 @@ def gains_by_splitting(workload: Workload) -> bool:
 def is_best_left_to_xla(workload: Workload) -> bool:
     """Whether it is a recurrence at the edge of what XLA compiles into one kernel on a CPU.
 
-    Our adjoint recomputes values that that of `lax.scan` stores. Here that can take it past the
+    Our adjoint recomputes values which `lax.scan` stores. Here that can take it past the
     edge while the scan's stays within, which makes it ten times slower.
     """
     most = _MOST_TRAFFIC_TO_SPLIT if workload.is_elementwise else TINY_TRAFFIC
