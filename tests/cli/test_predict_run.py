@@ -155,6 +155,17 @@ def test_the_runs_decimal_mark_holds_where_the_file_shows_none(kinds, tmp_path, 
         assert_allclose(outputs(rows), plain_forward(kinds, scaled), atol=1e-4)
 
 
+def test_so_does_a_mark_that_training_found(kinds, tmp_path, capsys):
+    run, file = shutil.copytree(kinds, tmp_path / "run"), tmp_path / "t.tsv"
+    stored = json.loads((run / "data.json").read_text()) | {"decimal": ","}
+    (run / "data.json").write_text(json.dumps(stored))
+    file.write_text("1700000000\t1.125")
+    assert "decimals or thousands" in refusal(capsys, "predict", run, file)
+    file.write_text("1700000000\t1,200")
+    scaled = (np.array([[1.7e9, 1.2]]) - stored["mean"]) / stored["spread"]
+    assert_allclose(outputs(predict(capsys, run, file)), plain_forward(kinds, scaled), atol=1e-4)
+
+
 def test_regression_answers_in_the_targets_units(tmp_path, capsys):
     targets = np.stack([1e6 + 10 * POINTS[:, 0], -1e-3 * POINTS[:, 0]], axis=1)
     path = write(tmp_path / "t.csv", ["a", "b", "u", "v"], *np.hstack([ROWS, targets]))

@@ -68,7 +68,7 @@ def on_rows(network: Callable[[NDArray], Any], config: Config, encoding: Encodin
         return [encoding.outputs[i] for i in outputs.argmax(axis=1)]
 
     if isinstance(config.data, TableConfig):  # Version 1 of data.json does not have the mark.
-        encoding = replace(encoding, decimal=config.data.mark())
+        encoding = replace(encoding, decimal=config.data.mark() or encoding.decimal)
     return Predictor(
         encoding,
         predict,
