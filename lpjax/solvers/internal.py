@@ -3,7 +3,7 @@
 from lpjax.solvers._api.auto import AUTO
 from lpjax.solvers._api.hosting import chosen, hosting
 from lpjax.solvers._api.measures import relative_error, timed
-from lpjax.solvers._api.posing import WithOutputs
+from lpjax.solvers._api.posing import WithOutputs, checked_solvers
 from lpjax.solvers._api.stacked import stacked_leaves
 from lpjax.solvers._api.trials import Trials
 from lpjax.solvers._api.watching import warm_value, watched_gradient
@@ -17,6 +17,7 @@ __all__ = [
     "Tally",
     "Trials",
     "WithOutputs",
+    "checked_solvers",
     "chosen",
     "core_count",
     "counting_trips",

@@ -14,7 +14,7 @@ from lpjax.training._feed import BATCH_SIZE, Table, once_through, sent
 from lpjax.training._history import Score
 from lpjax.training._modules import as_model
 from lpjax.training._modules._base import weightless
-from lpjax.training._network import example_of, first_statistics, has_statistics
+from lpjax.training._network import empty_state, example_of
 from lpjax.training._placement import Placement, unpadded
 from lpjax.training._scoring import score
 from lpjax.training._stacks import stacks_of
@@ -42,12 +42,13 @@ def evaluate(
     model, task = as_model(model), Task.of(loss, metrics)
     first, batches = _peeked(once_through(examples, batch_size))
     example = example_of(model, first.inputs, first.labels)
-    if state is None and has_statistics(model, example):
-        raise ValueError(
+    if state is None:
+        state = empty_state(
+            model,
+            example,
             "This model has statistics, so evaluate needs state=: the .state of what train "
-            "returns, or load_state(folder)."
+            "returns, or load_state(folder).",
         )
-    state = first_statistics(model, params, example) if state is None else state
     placement = Placement.holding(params, lambda: stacks_of(model, params, state, example))
     return Validator(model, task, placement)((params, state), batches)
 

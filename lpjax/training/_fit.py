@@ -65,7 +65,7 @@ def _completed(recipe: Recipe, start: Start, data: Data, plan: Plan) -> Recipe:
     """`recipe` with what only the data, the plan and a look at the model can tell."""
     task = dataclasses.replace(recipe.task, classes=data.classes)
     recipe = dataclasses.replace(recipe, task=task, reset_every=plan.validate_every)
-    if not recipe.needs_stacks:
+    if recipe.stacks is not None or not recipe.needs_stacks:
         return recipe
     shapes = start.shapes()
     stacks = stacks_of(start.model, shapes.params, shapes.statistics, start.example)

@@ -28,17 +28,21 @@ def graph_inputs(model: Any, inputs: Any, labels: Any) -> tuple[Any, ...] | None
 
 
 def first_params(model: Any, key: Array, example: Any) -> Any:
-    return model.init(key, _for(model, example))
+    return model.init(key, example if isinstance(model, Module) else _shapes(example))
 
 
 def first_statistics(model: Any, params: Any, example: Any, key: Any = None) -> Any:
     if isinstance(model, Module):
         return model.init_state(example, precision(params), key)
-    return model.init_state(_for(model, example), precision(params)) if _is_stateful(model) else {}
+    return model.init_state(_shapes(example), precision(params)) if _is_stateful(model) else {}
 
 
-def has_statistics(model: Any, example: Any) -> bool:
-    return bool(jax.tree.leaves(jax.eval_shape(lambda: first_statistics(model, {}, example))))
+def empty_state(model: Any, example: Any, complaint: str) -> Any:
+    """The state of a model that was given none. Raise `complaint` if it has statistics."""
+    state = jax.eval_shape(lambda: first_statistics(model, {}, example))
+    if jax.tree.leaves(state):
+        raise ValueError(complaint)
+    return state
 
 
 def forward(
@@ -78,10 +82,7 @@ def _needs_floats(run: Callable[[Array], Any], inputs: Any) -> bool:
     return True
 
 
-def _for(model: Any, example: Any) -> Any:
-    """A module is told the dtypes too, and any other model only the shapes."""
-    if isinstance(model, Module):
-        return example
+def _shapes(example: Any) -> Any:
     return jax.tree.map(lambda x: getattr(x, "shape", x), example)
 
 

@@ -14,7 +14,7 @@ from jax import Array
 
 from lpjax import layers
 from lpjax.solvers import Auto, Gradient, Serial, Solver
-from lpjax.solvers.internal import warm_value, watched_gradient
+from lpjax.solvers.internal import checked_solvers, warm_value, watched_gradient
 from lpjax.training._modules._base import Module
 from lpjax.training._placement import DATA_AXIS, Placement
 from lpjax.training._scoring import score
@@ -42,9 +42,7 @@ class Recipe:
     stacks: Stacks | None = None
 
     def __post_init__(self) -> None:
-        for name in ("solver", "adjoint"):
-            if not isinstance(value := getattr(self, name), Solver):
-                raise TypeError(f"{name} must be a solver such as lpjax.MGRIT(), not {value!r}.")
+        checked_solvers(self.solver, self.adjoint)
         for name in ("tikhonov", "time_derivative"):
             if (
                 isinstance(weight := getattr(self, name), Real)

@@ -13,13 +13,7 @@ from lpjax.solvers import Auto, Serial, Solver
 from lpjax.solvers.internal import hosting
 from lpjax.training._modules import as_model
 from lpjax.training._modules._base import Module, weightless
-from lpjax.training._network import (
-    example_of,
-    first_statistics,
-    forward,
-    graph_inputs,
-    has_statistics,
-)
+from lpjax.training._network import empty_state, example_of, forward, graph_inputs
 from lpjax.training._placement import Placement
 from lpjax.training._storage._checkpoints import load_checkpoint, public_part
 from lpjax.training._storage._stored_trees import filled, misfit
@@ -83,10 +77,9 @@ class Predictor:
             return self.state
         if graph_inputs(self._model, inputs, None):  # Its first state needs the labels' shapes.
             return {}
-        example = example_of(self._model, inputs)
-        if has_statistics(self._model, example):
-            raise ValueError("This model has statistics, so the Predictor needs state=.")
-        return first_statistics(self._model, self.params, example)
+        complaint = "This model has statistics, so the Predictor needs state=."
+        self.state = empty_state(self._model, example_of(self._model, inputs), complaint)
+        return self.state
 
 
 def stored_weights(

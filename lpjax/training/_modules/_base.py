@@ -3,7 +3,6 @@
 import dataclasses
 import inspect
 from collections.abc import Callable, Mapping
-from numbers import Integral
 from typing import Any
 
 import jax
@@ -16,7 +15,7 @@ from lpjax import layers
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Module:
-    """A `models.Model` whose solves get their solver from the host, not from `run`.
+    """Like a `models.Model`, but its solves get their solver from the host, not from `run`.
 
     Attributes:
         structure: All of the module but its weights and statistics.
@@ -44,13 +43,6 @@ class Module:
     ) -> tuple[Any, Any]:
         return self._run(params, state, x, train, key)
 
-    def output_shape(self, example: Any) -> Any:
-        def outputs() -> Any:
-            weights = self.init(jax.random.key(0), example), self.init_state(example)
-            return self.run(*weights, zero_batch(example))[0]
-
-        return jax.tree.map(lambda y: y.shape[1:], jax.eval_shape(outputs))
-
     def penalty(self, params: Any, *, tikhonov: ArrayLike = 0.0, **_: Any) -> ArrayLike:
         return tikhonov and tikhonov * layers.tikhonov(params)
 
@@ -71,15 +63,8 @@ def weightless(model: Any) -> Any:
 
 
 def zero_batch(example: Any) -> Any:
-    """A batch of one. `example` holds arrays or their types, or the shapes of float arrays."""
-
-    def is_shape(x: Any) -> bool:
-        return isinstance(x, tuple) and all(isinstance(n, Integral) for n in x)
-
-    def zeros(x: Any) -> Array:
-        return jnp.zeros((1, *x), "float32") if is_shape(x) else jnp.zeros((1, *x.shape), x.dtype)
-
-    return jax.tree.map(zeros, example, is_leaf=is_shape)
+    """A batch of one."""
+    return jax.tree.map(lambda x: jnp.zeros((1, *x.shape), x.dtype), example)
 
 
 def arguments(

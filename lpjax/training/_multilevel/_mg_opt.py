@@ -127,6 +127,7 @@ def mg_opt(
         tikhonov,
         time_derivative,
         compute_dtype,
+        stacks=networks[0].stacks,
     )
     every_level = optax.identity()._replace(init=first_states)
     example = example_of(model, examples.inputs, examples.labels)
