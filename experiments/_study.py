@@ -2,7 +2,7 @@
 
 import argparse
 import csv
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +26,9 @@ def parser(description: str | None, *, seeded: bool = False) -> argparse.Argumen
         help="where the table and the figure go (default: %(default)s)",
     )
     if seeded:
-        result.add_argument("--seed", type=int, default=0, help="for the weights and the batches")
+        result.add_argument(
+            "--seed", type=int, nargs="+", help="one run for each (default: 0 1 2, or 0 if quick)"
+        )
     return result
 
 
@@ -48,6 +50,26 @@ def report(name: str, rows: Sequence[Row], plot: Callable[..., Figure], out: Pat
         writer.writerows({key: _cell(x, 6) for key, x in row.items()} for row in rows)
     plot(rows).savefig(out / f"{name}.png")
     print(f"Wrote {out / name}.csv and .png")
+
+
+def over_seeds(
+    name: str,
+    options: argparse.Namespace,
+    measure: Callable[[int], Iterable[Row]],
+    summarise: Callable[[Sequence[Row]], Iterable[Row]],
+    plot: Callable[..., Figure],
+) -> None:
+    """Run a study for each seed. The summary has a value for each, and the figure the first."""
+    seeds = options.seed or ((0,) if options.quick else (0, 1, 2))
+    runs = [[{"seed": seed} | row for row in measure(seed)] for seed in seeds]
+
+    def joined(values: Iterable[Any]) -> str:
+        cells = [_cell(x, 3) for x in values]
+        return cells[0] if len(set(cells)) == 1 else ", ".join(cells)
+
+    lines = zip(*map(summarise, runs), strict=True)
+    show([{key: joined(row[key] for row in same) for key in same[0]} for same in lines])
+    report(name, [row for run in runs for row in run], lambda _: plot(runs[0]), options.out)
 
 
 def show(rows: Sequence[Row]) -> None:

@@ -1,6 +1,7 @@
 """Residual against cycle, for networks of several depths."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -86,11 +87,10 @@ def plot(rows: Sequence[Row]) -> Figure:
 
 def main(argv: list[str] | None = None) -> None:
     options = _study.parser(__doc__, seeded=True).parse_args(argv)
-    with jax.enable_x64(True):
-        rows = list(measure(QUICK if options.quick else FULL, options.seed))
     print(f"Forward/adjoint cycles to a residual of {TOLERANCE:g}, by depth:")
-    _study.show(list(summarise(rows)))
-    _study.report("convergence", rows, plot, options.out)
+    run = partial(measure, QUICK if options.quick else FULL)
+    with jax.enable_x64(True):
+        _study.over_seeds("convergence", options, run, summarise, plot)
 
 
 if __name__ == "__main__":

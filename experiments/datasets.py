@@ -138,11 +138,12 @@ def main(argv: list[str] | None = None) -> None:
         tasks = {name: load(name, settings[name].depth, options.images) for name in options.data}
     except (FileNotFoundError, ValueError) as error:
         sys.exit(f"{error}\nHere, --images names the images' folder and --data chooses the sets.")
-    rows: list[Row] = []
-    for name, task in tasks.items():
-        rows += measure(name, task, settings[name].steps, solvers, options.seed)
-    _study.show(list(summarise(rows)))
-    _study.report("datasets", rows, plot, options.out)
+
+    def run(seed: int) -> Iterator[Row]:
+        for name, task in tasks.items():
+            yield from measure(name, task, settings[name].steps, solvers, seed)
+
+    _study.over_seeds("datasets", options, run, summarise, plot)
 
 
 if __name__ == "__main__":

@@ -112,6 +112,10 @@ def runs(rows: Sequence[Row]) -> Iterator[list[Row]]:
         yield from _study.groups(same_solver, "method").values()
 
 
+def summarise(rows: Sequence[Row]) -> Iterator[Row]:
+    return (run[-1] | {"work": round(run[-1]["work"])} for run in runs(rows))
+
+
 def plot(rows: Sequence[Row]) -> Figure:
     measures = {"work": "gradients of the deepest network", "seconds": "seconds, with compilation"}
     figure, panels = _study.panels(len(measures), sharey=True)
@@ -128,10 +132,9 @@ def plot(rows: Sequence[Row]) -> Figure:
 
 def main(argv: Sequence[str] | None = None) -> None:
     options = _study.parser(__doc__, seeded=True).parse_args(argv)
-    rows = list(measure(QUICK if options.quick else FULL, options.seed))
     print("The last validation of each run:")
-    _study.show([run[-1] | {"work": round(run[-1]["work"])} for run in runs(rows)])
-    _study.report("multilevel", rows, plot, options.out)
+    run = partial(measure, QUICK if options.quick else FULL)
+    _study.over_seeds("multilevel", options, run, summarise, plot)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """One-shot against exact training: accuracy against steps and against counted work."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from matplotlib.figure import Figure
@@ -114,10 +115,9 @@ def plot(rows: Sequence[Row]) -> Figure:
 
 def main(argv: list[str] | None = None) -> None:
     options = _study.parser(__doc__, seeded=True).parse_args(argv)
-    rows = list(measure(QUICK if options.quick else FULL, options.seed))
     print(f"The final accuracy, and the work that first reached {TARGET:.0%}:")
-    _study.show(list(summarise(rows)))
-    _study.report("one_shot", rows, plot, options.out)
+    run = partial(measure, QUICK if options.quick else FULL)
+    _study.over_seeds("one_shot", options, run, summarise, plot)
 
 
 if __name__ == "__main__":

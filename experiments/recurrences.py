@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -88,9 +88,15 @@ def optimizer(task: Task) -> optax.GradientTransformation:
     return optax.adam(optax.cosine_decay_schedule(task.rate, task.updates))
 
 
-def study(name: str, task: Task, unrolls: Sequence[int]) -> list[Row]:
+def first_weights(model: Recurrence, seed: int) -> Params:
+    """The benchmark's fresh weights, each changed at random by about a tenth."""
+    normal = np.random.default_rng(seed).normal
+    return jax.tree.map(lambda w: w * np.float32(normal(1, 0.1, w.shape)), model.fresh_weights())
+
+
+def study(name: str, task: Task, unrolls: Sequence[int], seed: int) -> list[Row]:
     """A row for each update. Its seconds include compiling, but not the search for an unroll."""
-    series, params = task.model.series(), task.model.fresh_weights()
+    series, params = task.model.series(), first_weights(task.model, seed)
     windows = [jax.device_put(x) for x in series.windows(task.windows, task.steps + 1)]
     start = params, optimizer(task).init(params)
     plain = {
@@ -153,6 +159,10 @@ def summary(rows: Sequence[Row]) -> Row:
     }
 
 
+def summarise(rows: Sequence[Row]) -> Iterator[Row]:
+    return map(summary, _study.groups(rows, "task").values())
+
+
 def plot(rows: Sequence[Row]) -> Figure:
     tasks = _study.groups(rows, "task")
     figure, panels = _study.panels(len(tasks))
@@ -165,20 +175,17 @@ def plot(rows: Sequence[Row]) -> Figure:
     return figure
 
 
-def main(argv: Sequence[str] | None = None) -> list[Row]:
-    parser = _study.parser(__doc__)
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = _study.parser(__doc__, seeded=True)
     parser.add_argument("--task", nargs="+", choices=TASKS, default=list(TASKS), metavar="NAME")
     options = parser.parse_args(argv)
-    rows: list[Row] = []
-    for name in dict.fromkeys(options.task):
-        task = TASKS[name]._replace(steps=8192, updates=4) if options.quick else TASKS[name]
-        rows += study(name, task, (1,) if options.quick else (1, 4, 8))
-    passes = [f"{key}_{x}" for key in ("forward", "adjoint") for x in ("status", "iterations")]
-    keys = ["task", "step", "lax_loss", "lpjax_loss", "gradient_difference", *passes]
-    _study.show([{key: row[key] for key in keys} for row in rows if "gradient_difference" in row])
-    _study.show([summary(own) for own in _study.groups(rows, "task").values()])
-    _study.report("recurrences", rows, plot, options.out)
-    return rows
+
+    def run(seed: int) -> Iterator[Row]:
+        for name in dict.fromkeys(options.task):
+            task = TASKS[name]._replace(steps=8192, updates=4) if options.quick else TASKS[name]
+            yield from study(name, task, (1,) if options.quick else (1, 4, 8), seed)
+
+    _study.over_seeds("recurrences", options, run, summarise, plot)
 
 
 if __name__ == "__main__":

@@ -1,10 +1,14 @@
+import csv
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 
 import lpjax
-from experiments import coarse_rules, convergence, datasets, one_shot, scaling
+from experiments import _study, coarse_rules, convergence, datasets, one_shot, scaling
 from lpjax.benchmark._cases import fixed_cycles
 from lpjax.solvers._programs import hazards
 from lpjax.solvers.internal import core_count
@@ -119,6 +123,21 @@ def test_sum_gives_the_best_gradient_and_training_makes_it_worse(quick):
     fresh, trained = (column(rows, "gradient_error", rule="sum", step=step) for step in (0, 100))
     assert len(set(fresh)) == 2
     assert (trained > 3 * fresh).all()
+
+
+@pytest.mark.parametrize(("flags", "seeds"), [([], [0, 1, 2]), (["--seed", "4", "7"], [4, 7])])
+def test_a_comparison_keeps_the_value_of_every_seed(tmp_path, capsys, flags, seeds):
+    options = _study.parser("", seeded=True).parse_args(["--out", str(tmp_path), *flags])
+
+    def measure(seed):
+        return [{"method": "a", "score": 10 + seed}, {"method": "b", "score": 5}]
+
+    _study.over_seeds("toy", options, measure, list, lambda rows: Figure())
+    printed = capsys.readouterr().out
+    assert re.search(f"a +{', '.join(str(10 + seed) for seed in seeds)}\n.* b +5\n", printed)
+    with open(tmp_path / "toy.csv") as file:
+        scores = [(int(row["seed"]), int(row["score"])) for row in csv.DictReader(file)]
+    assert scores == [(seed, score) for seed in seeds for score in (10 + seed, 5)]
 
 
 def test_a_bad_folder_is_refused_before_the_study(tmp_path, capsys):
