@@ -33,7 +33,9 @@ def bounded_while(
     """Run `while cond(carry): carry = body(params, carry)`, at most `max_steps` times.
 
     Gradients reach `params`, `carry` and whatever `body` closes over; the number of trips is a
-    constant to them. Time follows the trips taken, and memory the logarithm of `max_steps`.
+    constant to them. Time follows the trips taken, and memory the logarithm of `max_steps`: after T
+    of at most N trips, the backward pass recomputes about T log₁₆ T, and keeps about 15 log₁₆ N
+    carries. Inside a step of `lpjax.solve`, the exit is a discontinuity, which can cost cycles.
 
     The carry is any pytree, and `body` keeps its structure, shapes and dtypes. `cond` returns one
     boolean. Under `vmap`, a member that has finished adds nothing to the gradient, even where

@@ -58,6 +58,9 @@ class _Record(NamedTuple):
 class Record(_WithMetrics, _Record):
     """One step of training, and one row of `metrics.csv`.
 
+    Solves inside a `jit`, a `vmap` or a loop report their mean residual, and are left out if their
+    result gets no gradient.
+
     Attributes:
         step: The number of updates made so far, this one included.
         seconds: The time since training began, compilation included.

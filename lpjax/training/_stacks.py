@@ -24,6 +24,8 @@ def find_stacks(model: Any, inputs: Any) -> set[str]:
     """Name the weights and statistics that a solve steps through, such as "blocks/Dense_0/kernel".
 
     The model is traced for the batch `inputs`, and not run. It may be any that `train` takes.
+    These are the arrays that `train` shards by layer, and that `time_derivative` acts on. They must
+    be stacked on axis 0, and reach the solve through nothing but elementwise operations.
     """
     model = as_model(model)
     example = example_of(model, inputs)

@@ -35,6 +35,7 @@ class Graph:
         outputs: the name of the node that `run` returns, or several for a tuple. By default it is
             the last one that is not a cost.
         conserve_memory: keep only each layer's input for the backward pass, and recompute the rest.
+            Stacks follow their solver's `recompute` instead.
     """
 
     inputs: tuple[Input, ...]

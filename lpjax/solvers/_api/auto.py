@@ -33,11 +33,12 @@ class Auto(Solver):
     that the steps forget too slowly, or a batch fills the device anyway. It then splits the body,
     as `Serial(split=True)` does. On an accelerator, it takes `Newton` for a narrow state.
 
-    On several devices it takes `Pipeline` if the step lets the batch be split and the modelled
-    gain is clear. It takes MGRIT only if the cycles that a trained network is likely to need beat
-    that and fit into a tenth of the serial sweep's time, and allows no more than fit. A solve that
-    needs more is finished serially, and so loses at most that tenth. `lpjax.training.train` also
-    stops trying for a while when that keeps happening.
+    On several devices it takes `Pipeline` if the step lets the batch be split and that saves a
+    quarter of the modelled time. It takes MGRIT only if the cycles that a trained network is likely
+    to need beat that and fit into a tenth of the serial sweep's time, and allows no more than fit.
+    A solve that needs more is finished serially, and so loses at most that tenth. After three such
+    failures in a row, `lpjax.training.train` stops trying for 25 steps, and doubles that rest after
+    each further failure, up to 800 steps.
 
     Args:
         mesh: split the layers over the devices along `axis`, whichever solver is chosen.

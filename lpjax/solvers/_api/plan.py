@@ -97,7 +97,9 @@ def plan(
     """Measure how many cycles a network needs, and model what they would take on more devices.
 
     It runs on one device, and compiles four gradients for each rule. Give it trained weights if
-    you have them: fresh ones need fewer cycles, and flatter MGRIT.
+    you have them: fresh ones need fewer cycles, and flatter MGRIT. It does not model `Chunks` or
+    `Newton`. A hierarchy can use only as many devices as its coarsest level has steps, so try a
+    shallower one too, such as `factor=(4, 4)`.
 
     Args:
         step, params, u0, t_final, times: as for `solve`. Axis 0 of `u0` is the batch, which a

@@ -25,7 +25,8 @@ class Solution:
             `save_states` was set. With `save_layers` or `save_times`, just those, in that order.
         saved_layers: in that case the number of each row of `states`, and otherwise None.
         iterations: the number of iterations run; 0 for a serial solve.
-        residuals: the residual after each iteration, and NaN past the last.
+        residuals: the residual after each iteration, and NaN past the last; 0 there under
+            `jax_debug_nans`.
         residual: the residual that the iteration ended with, which is that of the first guess
             if it needed none; 0 for a serial solve.
         converged: whether the iteration met its tolerance by itself; True if there was none. If

@@ -44,13 +44,15 @@ def solve(
         times: in place of `t_final`, the time of each of the `depth + 1` states, for uneven steps.
             With it, `params` may be None.
         solver: `Serial`, `MGRIT`, `Pipeline`, `Auto` or an `Iterative` of your own.
-        adjoint: the solver of the backward pass; by default the same.
+        adjoint: the solver of the backward pass; by default the same. If only one of the two has a
+            mesh, both use it.
         guess: an earlier solution to start from. It helps if it has saved all states or comes
             from an `MGRIT` whose finest factor divides this one's; otherwise the solve starts cold.
         save_states: return the state before every layer too.
         save_layers: return only these of the `depth + 1` states, and hold no others for them:
             0 is `u0`, and `n` the state after `n` layers. Negative numbers count from the end.
-        save_times: the same by their times, each of which must be that of a state.
+        save_times: the same by their times, each of which must be that of a state to within a
+            thousandth of a step. Either choice, and the times, must be known at compile time.
     """
     pose = functools.partial(
         pose_solve,

@@ -41,6 +41,8 @@ class Newton(Iterative):
 
     It suits narrow states that do not forget, on an accelerator. An affine body takes one dense
     iteration. A step that would leave the range of the states is cut back if that fits better.
+    In float32, a chain of more than 128 intervals starts with one more solve, which `iterations`
+    does not count, because rounding adds up along the first.
 
     Args:
         jacobian: "dense" costs the cube of the state's size in each step, or of one example's if

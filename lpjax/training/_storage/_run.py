@@ -66,7 +66,10 @@ class Run:
         self.history.append(record)
 
     def save(self, state: State, notes: dict[str, Any] | None = None) -> None:
-        """Write a checkpoint of the step that was logged last. Every process must call this."""
+        """Write a checkpoint of the step that was logged last. Every process must call this.
+
+        An override gets a copy of the state, which it may keep.
+        """
         last = self.history[-1]
         with self._writing(f"the checkpoint of step {last.step}"):
             if is_leader():  # A power cut must not leave a checkpoint without its rows.

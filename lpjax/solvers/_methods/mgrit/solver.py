@@ -50,7 +50,9 @@ class MGRIT(Iterative):
             dtype. With 0 and no `atol`, exactly `max_iterations` cycles run. With an absolute
             `norm` it is relative to the first residual.
         on_failure: what to do if the tolerance is not reached. "serial" finishes with the exact
-            sweep, and does so early once the cycles stop paying. "raise" raises an error.
+            sweep, and does so early once the cycles stop paying. "raise" stops the program with
+            a `JaxRuntimeError`, or on a later call possibly a `ValueError`; if a back end lets it
+            go on, the pass returns NaNs.
             "ignore" returns the last iterate, which may be far off.
         mesh: split the layers over the devices along `axis`.
         axis: the mesh axis that holds the layers.

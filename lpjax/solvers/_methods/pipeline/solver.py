@@ -12,7 +12,8 @@ from lpjax.solvers._core.interface import Method
 class Pipeline(Method):
     """Parts of the batch follow each other through the devices, forward and then back. Exact.
 
-    The examples are on axis 0 of the state. If the step might couple them, as batch normalisation
+    The examples are on axis 0 of the state's largest leaf, and need not divide evenly. Leaves of
+    another length go with every part. If the step might couple the examples, as batch normalisation
     and a dropout mask for the whole batch do, the batch stays whole and a warning says why.
 
     Args:
