@@ -23,8 +23,9 @@ class Chunks(Iterative):
     path, so the overlap is as long as the recurrence remembers. Every seam is checked, in the
     forward and in the backward pass. It suits RNNs, filters and hidden Markov models.
 
-    A round of repair lasts as long as its slowest seam. With a mesh, the steps are padded to whole
-    chunks, which copies the inputs.
+    Two paths have joined if they agree to their last bits, or differ by a rounding error of the
+    distance that they have moved, so a slow drift does not pass. A round of repair lasts as long as
+    its slowest seam. With a mesh, the steps are padded to whole chunks, which copies the inputs.
 
     Args:
         count: the most chunks, on all devices together. By default there are up to 32, of 512

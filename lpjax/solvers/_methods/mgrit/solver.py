@@ -36,7 +36,9 @@ class MGRIT(Iterative):
     Args:
         factor: steps of one level per step of the next; at least 2. One value, or one per level.
         levels: the most levels to use, the finest included. By default, as many as `min_coarse`
-            allows; without that, one more than the factors in a tuple, or as many as pay.
+            allows; without that, one more than the factors in a tuple, or as many as pay. They
+            then grow with the logarithm of the depth, as do the compile time and the work for
+            each layer of "sum".
         coarse: what stands in for several layers on the coarse levels. "sum" adds up their
             increments, all taken at one state, and converges best. "inject" takes one long step
             with the first layer's weights, and "mean" with their average. "identity" takes none.
