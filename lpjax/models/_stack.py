@@ -35,7 +35,7 @@ class Stack:
         depth: the number of layers.
         t_final: `dt` is `t_final / depth`, or 1 without it.
         residual: a layer is `u + dt * block(u)`; if false, `block(u)`, which a step cannot be.
-            MGRIT gains little without it.
+            MGRIT gains little if the layers are not residual.
         shared: all layers use one set of weights, under "shared". Each keeps its own statistics.
         buffer: how many of the first and of the last layers run serially, outside the solve. It
             changes neither the weights nor the function.

@@ -1,8 +1,8 @@
 """Pictures of solves, training runs and plans.
 
 Each function returns a matplotlib `Figure`, which shows in a notebook and has `savefig`. None uses
-pyplot. Those with one panel draw into `ax=` if it is given, and return its figure, so
-pass your own axes to use `plt.show()`.
+pyplot. Those with one panel draw into `ax=` if it is given, and return its figure. To use
+`plt.show()`, pass axes that pyplot has made.
 """
 
 from lpjax.plot._layer_errors import layer_errors

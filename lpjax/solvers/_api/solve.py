@@ -52,7 +52,8 @@ def solve(
         save_layers: return only these of the `depth + 1` states, and hold no others for them:
             0 is `u0`, and `n` the state after `n` layers. Negative numbers count from the end.
         save_times: the same by their times, each of which must be that of a state to within a
-            thousandth of a step. Either choice, and the times, must be known at compile time.
+            thousandth of a step. The choice of either must be known at compile time, and for
+            `save_times` so must `t_final` or `times`.
     """
     pose = functools.partial(
         pose_solve,
